@@ -1,0 +1,1 @@
+"""Whole-slide pathology models, promoted only when they hold up on an external cohort."""

@@ -1,0 +1,1 @@
+"""A synthetic cohort, for trying the product without data."""

@@ -1,0 +1,31 @@
+"""Failures that users can act on. The CLI prints their message and no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class SlidegateError(Exception):
+    """Something went wrong that is not the fault of the input."""
+
+    exit_code = 1
+
+
+class InputError(SlidegateError):
+    """The study, a table or an argument is wrong. The message names the cause and the remedy."""
+
+    exit_code = 2
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the nearest known word or, if none is near, all of them."""
+    choices = {choice.casefold(): choice for choice in known}
+    if nearest := get_close_matches(word.casefold(), choices, n=1):
+        return f"Did you mean '{choices[nearest[0]]}'?"
+    return f"Choose from: {listing(choices.values(), limit=20)}."
+
+
+def listing(items: Iterable[object], limit: int = 5) -> str:
+    """Join the first few items and count the rest."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest

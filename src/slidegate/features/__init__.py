@@ -1,0 +1,1 @@
+"""Encoders, and the bags of tile features that they make."""

@@ -1,0 +1,1 @@
+"""Models over bags of tile features."""

@@ -1,0 +1,1 @@
+"""One function per pipeline step: the only place where the other packages meet."""

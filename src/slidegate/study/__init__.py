@@ -1,0 +1,1 @@
+"""The study file: its schema, presets and the paths of its folder."""

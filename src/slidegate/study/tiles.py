@@ -1,0 +1,29 @@
+"""The `tiles:` section."""
+
+import math
+from typing import Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from slidegate.study.base import OneOrMore, Section
+
+
+class Tiles(Section):
+    size: int = Field(224, ge=32, le=1024)
+    """Side of a tile in pixels, at every magnification."""
+    mpp: OneOrMore[PositiveFloat] = Field([0.5, 1.0], min_length=1, max_length=2)
+    """Micrometres per pixel: the tiles', then optionally their context's."""
+    limit: PositiveInt | None = 2500
+    """Most tiles in a bag, spread evenly over the tissue. `null` keeps all."""
+
+    @property
+    def context_ratio(self) -> int:
+        """How many tiles lie along one side of a context tile; 1 with one magnification."""
+        return round(self.mpp[-1] / self.mpp[0])
+
+    @model_validator(mode="after")
+    def _context_holds_whole_tiles(self) -> Self:
+        whole = math.isclose(self.mpp[-1], self.mpp[0] * self.context_ratio)
+        if len(self.mpp) == 2 and not (whole and 2 <= self.context_ratio <= 8):
+            raise ValueError("the second mpp must be 2 to 8 whole times the first, as in [0.5, 1]")
+        return self
