@@ -1,1 +1,1 @@
-"""Slide readers, tissue masks and tile grids."""
+"""From a slide file to tiles: `opening`, then `grid`, then `reading`."""

@@ -15,6 +15,10 @@ class Tiles(Section):
     """Micrometres per pixel: the tiles', then optionally their context's."""
     limit: PositiveInt | None = 2500
     """Most tiles in a bag, spread evenly over the tissue. `null` keeps all."""
+    tolerance: float = Field(0.03, ge=0, le=0.25)
+    """A scan within this share of `mpp`, or of a half or quarter of it, counts as that scale."""
+    min_tissue: float = Field(0.25, ge=0, le=1)
+    """Least share of a tile that must be tissue. 0 keeps every tile, glass too."""
 
     @property
     def context_ratio(self) -> int:

@@ -1,0 +1,59 @@
+"""Which files are slides, and what they are called."""
+
+import os
+from pathlib import Path, PurePath
+
+READER_VERSION = 1
+"""Part of the feature cache key. Raise it when a change moves any tile or alters any pixel."""
+
+PICTURE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png"})
+SLIDE_SUFFIXES = PICTURE_SUFFIXES | {
+    *(".svs", ".tif", ".tiff", ".btf", ".ome.tif", ".ome.tiff", ".ome.btf"),
+    *(".ndpi", ".mrxs", ".scn", ".bif", ".svslide", ".czi", ".dcm"),
+}
+
+
+def slide_suffix(path: PurePath) -> str:
+    """Return the longest slide suffix that the name ends in, in lower case; else ''."""
+    name = path.name.lower()
+    return max((suffix for suffix in SLIDE_SUFFIXES if name.endswith(suffix)), key=len, default="")
+
+
+def slide_name(path: PurePath) -> str:
+    return path.name[: len(path.name) - len(slide_suffix(path))]
+
+
+def find_slides(root: Path) -> list[Path]:
+    """List the slides in and under `root`. A folder of one DICOM series is one slide."""
+    if not root.is_dir():
+        return [root] if slide_suffix(root) and root.exists() else []
+    slides: list[Path] = []
+    for parent, folders, names in os.walk(root, followlinks=True):
+        folder = Path(parent)
+        files = [folder / name for name in names if not name.startswith(".")]
+        found = [file for file in files if slide_suffix(file)]
+        data_folders = {slide_name(file) for file in found if slide_suffix(file) == ".mrxs"}
+        above = {path.resolve() for path in (folder, *folder.parents)}
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith(".")
+            and name not in data_folders
+            and (folder / name).resolve() not in above  # A link back up would never end.
+        ]
+        dicom = [file for file in found if slide_suffix(file) == ".dcm"]
+        slides += [folder] if dicom and len(dicom) == len(found) else found
+    return sorted(slides)
+
+
+def slide_files(path: Path) -> list[Path]:
+    """List every file that holds the slide's bytes."""
+    if path.is_dir():
+        return [file for file in _visible_files(path) if slide_suffix(file) == ".dcm"]
+    if slide_suffix(path) == ".mrxs":
+        return [path, *_visible_files(path.with_suffix(""))]
+    return [path]
+
+
+def _visible_files(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.glob("[!.]*") if file.is_file())

@@ -1,0 +1,103 @@
+"""Decide which tiles of a slide to read."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from slidegate.slides.opening import Slide
+from slidegate.slides.overview import Overview, read_overview
+from slidegate.slides.problems import SlideProblem
+from slidegate.slides.sampling import spread_evenly
+from slidegate.slides.scale import tile_side
+from slidegate.slides.tissue import tissue_mask
+from slidegate.slides.units import Integers, Level0Pixels, Mask, MicronsPerPixel
+from slidegate.study.tiles import Tiles
+
+
+@dataclass(frozen=True)
+class TilePlan:
+    tiles: Tiles
+    coords: Integers
+    """(N, 2) level-0 x, y of each tile's top left corner. Tiles of one context are adjacent."""
+    context_coords: Integers | None
+    """(M, 2), row by row; None with one magnification."""
+    context_index: Integers | None
+    """(N,) each tile's row in `context_coords`."""
+    tile_size_level0: Level0Pixels
+    mpp: MicronsPerPixel
+    """The tiles' true pixel size, within `tiles.tolerance` of the one asked for."""
+    tissue_tiles: int
+    """How many tiles there were to choose from."""
+    overview: Overview
+    mask: Mask
+    """Where `overview` shows tissue."""
+
+
+def plan_tiles(slide: Slide, tiles: Tiles) -> TilePlan:
+    side = tile_side(slide.mpp, tiles)
+    origin, columns, rows = _lay_grid(slide, side, tiles)
+    overview = read_overview(slide, side)
+    mask = tissue_mask(overview.pixels, overview.mpp)
+    shares = _tissue_shares(overview, mask, origin, columns, rows, side)
+    cells = np.argwhere(shares >= tiles.min_tissue)
+    if not len(cells):
+        raise SlideProblem(
+            "no_tissue",
+            f"No tile is at least {tiles.min_tissue:.0%} tissue: the slide shows only glass, ink, "
+            "blur or darkness. Check that it is a stained brightfield scan, or lower "
+            "`tiles.min_tissue`.",
+        )
+
+    ratio = tiles.context_ratio
+    parents, parent_of, children = np.unique(
+        cells // ratio, axis=0, return_inverse=True, return_counts=True
+    )
+    chosen = spread_evenly(parents, children, tiles.limit or len(cells))
+    by_parent = np.argsort(parent_of, kind="stable")
+    kept = by_parent[np.isin(parent_of[by_parent], chosen)][: tiles.limit]
+    return TilePlan(
+        tiles=tiles,
+        coords=origin + cells[kept, ::-1] * side,
+        context_coords=origin + parents[chosen, ::-1] * side * ratio if ratio > 1 else None,
+        context_index=np.searchsorted(chosen, parent_of[kept]) if ratio > 1 else None,
+        tile_size_level0=side,
+        mpp=MicronsPerPixel(slide.mpp * side / tiles.size),
+        tissue_tiles=len(cells),
+        overview=overview,
+        mask=mask,
+    )
+
+
+def _lay_grid(slide: Slide, side: Level0Pixels, tiles: Tiles) -> tuple[Integers, int, int]:
+    """Return the grid's x, y, and how many whole tiles fit across and down the scanned area."""
+    bounds = slide.pyramid.bounds
+    # Start on a pixel of every level that could serve the tiles.
+    step = 1 << (side // tiles.size).bit_length() - 1
+    x, y = -(-bounds.x // step) * step, -(-bounds.y // step) * step
+    columns, rows = (bounds.x + bounds.width - x) // side, (bounds.y + bounds.height - y) // side
+    if columns < 1 or rows < 1:
+        raise SlideProblem(
+            "too_small",
+            f"The image, {bounds.width:,} × {bounds.height:,} pixels at {slide.mpp:.4g} µm, is "
+            f"smaller than one tile ({side:,} pixels a side). Check its pixel size, or lower "
+            "`tiles.size`.",
+        )
+    return np.array([x, y], np.int64), columns, rows
+
+
+def _tissue_shares(
+    overview: Overview, mask: Mask, origin: Integers, columns: int, rows: int, side: Level0Pixels
+) -> NDArray[np.float64]:
+    """Return the share of each tile that is tissue, as (rows, columns)."""
+
+    def edges(start: int, count: int, length: int) -> Integers:
+        exact = (start + side * np.arange(count + 1)) / overview.downsample
+        return np.rint(exact).astype(np.int64).clip(0, length)
+
+    xs = edges(origin[0] - overview.area.x, columns, mask.shape[1])
+    ys = edges(origin[1] - overview.area.y, rows, mask.shape[0])
+    sums = cv2.integral(mask.view(np.uint8))[np.ix_(ys, xs)]
+    areas = np.outer(np.diff(ys), np.diff(xs)).clip(min=1)
+    return np.asarray(np.diff(np.diff(sums, axis=0), axis=1) / areas)

@@ -1,0 +1,39 @@
+"""Failures that are a slide's fault."""
+
+from typing import Literal
+
+from slidegate.errors import InputError
+
+Status = Literal[
+    "unreadable",
+    "not_brightfield",
+    "no_pixel_size",
+    "too_coarse",
+    "too_large",
+    "too_small",
+    "no_tissue",
+]
+
+
+class SlideProblem(InputError):
+    """A slide gives no tiles. The message names the cause and the remedy."""
+
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(status, message)  # Both, so that it survives the trip from a worker.
+        self.status = status
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class DamagedRegion(Exception):
+    """Part of a slide cannot be decoded. The rest may be fine, so this never leaves the package."""
+
+
+def unreadable(cause: object) -> SlideProblem:
+    return SlideProblem(
+        "unreadable",
+        f"The slide cannot be read: {str(cause).rstrip('.')}. "
+        "Copy or download it again, or export it from the scanner's software as SVS or OME-TIFF.",
+    )

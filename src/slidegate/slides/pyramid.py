@@ -1,0 +1,54 @@
+"""What every reader gives: the levels of an image, and what its file says about it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from slidegate.slides.units import Box, Rgb
+
+ReadBox = Callable[[Box], Rgb]
+"""Reads a box, in a level's own pixels, from any thread. White where nothing was scanned.
+
+The result must not be written to. Raises `DamagedRegion`.
+"""
+
+
+@dataclass(frozen=True)
+class Level:
+    downsample: int
+    """Level-0 pixels along one side of a pixel of this level."""
+    reader: Callable[[int], ReadBox]
+    """Starts a pass over the level, in bands of about the given height from top to bottom."""
+    reduction: int = 1
+    """Above 1, this level is not stored: the codec makes it from one that many times finer."""
+    sharp: bool = True
+    """False if the reader has to interpolate. Such a level serves for overviews only."""
+
+
+@dataclass(frozen=True)
+class Pyramid:
+    reader_name: str
+    size: tuple[int, int]
+    bounds: Box
+    """The scanned part of level 0."""
+    levels: Sequence[Level]
+    stated_mpp: tuple[float, float] | None = None
+    objective: float | None = None
+
+
+def whole_downsample(base: tuple[int, int], size: tuple[int, int]) -> int | None:
+    """Return the whole factor that gives `size` from `base`, however the scanner rounded."""
+    rough = max(base) / max(size)
+    for factor in (2 ** round(np.log2(rough)), round(rough)):
+        if factor >= 1 and all(abs(b / factor - s) < 2 for b, s in zip(base, size, strict=True)):
+            return int(factor)
+    return None
+
+
+def area_average(pixels: Rgb, width: int, height: int) -> Rgb:
+    """The one way in which pixels are resampled."""
+    if pixels.shape[:2] == (height, width):
+        return pixels
+    return np.asarray(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA), np.uint8)

@@ -1,0 +1,94 @@
+"""Read the tiles of a plan."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from slidegate.slides.grid import TilePlan
+from slidegate.slides.opening import Slide
+from slidegate.slides.problems import DamagedRegion
+from slidegate.slides.pyramid import Level, area_average
+from slidegate.slides.units import Box, Integers, Rgb
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Neighbours share stored tiles, so one thread takes several in a row.
+_TILES_PER_TASK = 32
+
+
+@dataclass(frozen=True)
+class TileGroup:
+    """One context tile with its chosen children, or one tile if there is one magnification."""
+
+    indices: Integers
+    """(k,) rows of the plan's `coords`."""
+    tiles: Rgb
+    """(k, size, size, 3)."""
+    context_row: int | None
+    """Row of the plan's `context_coords`."""
+    context: Rgb | None
+    """(size, size, 3)."""
+
+
+def read_tiles(slide: Slide, plan: TilePlan, threads: int = 1) -> Iterator[TileGroup]:
+    """Yield the plan's tiles in its order. A group that touches damaged data is left out."""
+    size, ratio, side = plan.tiles.size, plan.tiles.context_ratio, plan.tile_size_level0
+    corners = plan.coords if plan.context_coords is None else plan.context_coords
+    group_of = np.arange(len(corners)) if plan.context_index is None else plan.context_index
+    starts = np.searchsorted(group_of, np.arange(len(corners) + 1)).tolist()
+    places = ((plan.coords - corners[group_of]) // side).tolist()
+    level = _level_for(slide, plan)
+    read = level.reader(side * ratio // level.downsample)
+
+    def read_group(row: int) -> TileGroup | None:
+        x, y = corners[row].tolist()
+        try:
+            region = read(Box(x, y, side * ratio, side * ratio).shrunk(level.downsample))
+        except DamagedRegion:
+            return None
+        region = area_average(region, size * ratio, size * ratio)
+        first, last = starts[row], starts[row + 1]
+        grid = region.reshape(ratio, size, ratio, size, 3)
+        tiles = np.stack([grid[down, :, across] for across, down in places[first:last]])
+        if ratio == 1:
+            return TileGroup(np.arange(first, last), tiles, None, None)
+        return TileGroup(np.arange(first, last), tiles, row, area_average(region, size, size))
+
+    rows, step = range(len(corners)), max(_TILES_PER_TASK // ratio**2, 1)
+    runs = [rows[start : start + step] for start in rows[::step]]
+    for groups in _map_ahead(lambda run: [read_group(row) for row in run], runs, threads):
+        yield from filter(None, groups)
+
+
+def _level_for(slide: Slide, plan: TilePlan) -> Level:
+    """The coarsest level that holds the tiles as whole pixels and need not be enlarged."""
+    side = plan.tile_size_level0
+    step = int(np.gcd.reduce(plan.coords, axis=None, initial=side))
+    usable = [
+        level
+        for level in slide.pyramid.levels
+        if level.sharp
+        and step % level.downsample == 0
+        and side // level.downsample >= plan.tiles.size
+    ]
+    return max(usable, key=lambda level: (level.downsample, -level.reduction))
+
+
+def _map_ahead(function: Callable[[T], R], items: Sequence[T], threads: int) -> Iterator[R]:
+    """Like `Executor.map`, but it works only a little ahead of the consumer."""
+    if threads <= 1:
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(threads, thread_name_prefix="tiles") as pool:
+        pending: deque[Future[R]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) >= 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,63 @@
+"""How large a slide's pixels are, and how many of them make a tile."""
+
+import math
+
+from slidegate.slides.problems import SlideProblem
+from slidegate.slides.pyramid import Pyramid
+from slidegate.slides.units import Level0Pixels, MicronsPerPixel
+from slidegate.study.tiles import Tiles
+
+# From oil immersion to an overview. Print resolutions (72 to 600 dpi) lie above it.
+_PLAUSIBLE_MPP = (0.05, 40.0)
+_SQUARE_WITHIN = 0.02
+_HOW_TO_STATE = (
+    "State it in µm per pixel: `cohorts.<name>.mpp` in the study, an `mpp` column in the "
+    "cohort's table, or `--mpp` for `predict`."
+)
+
+
+def pixel_size(pyramid: Pyramid, override: float | None) -> tuple[MicronsPerPixel, str]:
+    """Return the pixel size and where it came from. It is never guessed from the objective."""
+    if override is not None:
+        if not _plausible(override):
+            raise _no_pixel_size(f"The pixel size given, {override:g} µm, is not plausible.")
+        return MicronsPerPixel(float(override)), "override"
+    objective = pyramid.objective
+    hint = f" It names a {objective:g}x objective, which does not fix one." if objective else ""
+    if pyramid.stated_mpp is None:
+        raise _no_pixel_size(f"The file states no pixel size.{hint}")
+    x, y = pyramid.stated_mpp
+    if not (_plausible(x) and _plausible(y)):
+        raise _no_pixel_size(f"The file's pixel size, {x:g} µm, is not plausible.{hint}")
+    if not math.isclose(x, y, rel_tol=_SQUARE_WITHIN):
+        raise _no_pixel_size(f"The file's pixels are not square: {x:g} × {y:g} µm.")
+    mpp = MicronsPerPixel((x + y) / 2)
+    # Scanners give about 10 µm divided by the objective's power.
+    if objective and not 2 / 3 < mpp * objective / 10 < 3 / 2:
+        return mpp, f"file, at odds with its {objective:g}x objective"
+    return mpp, "file"
+
+
+def tile_side(mpp: MicronsPerPixel, tiles: Tiles) -> Level0Pixels:
+    """Return the side of a tile on level 0: a whole number of pixels on every level fit to use."""
+    scale = tiles.mpp[0] / mpp
+    nearest: int = 2 ** max(round(math.log2(scale)), 0)
+    # Resampling by a percent or two would only blur, and by an amount that tells scanners apart.
+    if abs(nearest / scale - 1) <= tiles.tolerance + 1e-9:
+        return Level0Pixels(tiles.size * nearest)
+    if scale < 1:
+        raise SlideProblem(
+            "too_coarse",
+            f"The slide has {mpp:.4g} µm per pixel, too coarse for tiles at {tiles.mpp[0]:g}, and "
+            "is never enlarged. Use a finer scan, or raise `tiles.mpp` or `tiles.tolerance`.",
+        )
+    step: int = 2 ** math.floor(math.log2(scale))
+    return Level0Pixels(round(tiles.size * scale / step) * step)
+
+
+def _plausible(mpp: float) -> bool:
+    return _PLAUSIBLE_MPP[0] <= mpp <= _PLAUSIBLE_MPP[1]
+
+
+def _no_pixel_size(cause: str) -> SlideProblem:
+    return SlideProblem("no_pixel_size", f"{cause} {_HOW_TO_STATE}")
