@@ -1,0 +1,133 @@
+"""An entry of `cohorts:`: where its table and slides are, and what to make of them."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, StringConstraints, model_validator
+
+from slidegate.study.base import Name, OneOrMore, Section
+from slidegate.study.scheme import Spellings
+from slidegate.study.sources import SlideSource
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+# Picks the rows in which every named column has one of its listed values.
+Where = dict[str, OneOrMore[str]]
+PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+
+
+class Table(Section):
+    path: Text
+    """A CSV, TSV or Excel file: local or on s3://."""
+    sheet: str | None = None
+    url: str | None = None
+    """Where to download the file from while it is absent."""
+    sha256: Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, data: Any) -> Any:
+        return {"path": data} if isinstance(data, str) else data
+
+    @model_validator(mode="after")
+    def _download_is_pinned(self) -> Self:
+        if (self.url is None) != (self.sha256 is None):
+            raise ValueError("'url' and 'sha256' go together")
+        return self
+
+
+class Join(Section):
+    table: Table
+    by: Literal["patient", "sample"] = "patient"
+    column: str | None = None
+    """The joined table's id column, if its name is unusual."""
+    keep: Where = {}
+    take: OneOrMore[str] = []
+    """Columns to bring over, in place of any of the same name. Default: all."""
+
+
+class Match(Section):
+    """How rows that are patients find their slide files."""
+
+    pattern: str = "{patient_id}*"
+    """A file name with one {column} and any number of *."""
+    table: Table | None = None
+    """A table of patient ids and file names, in place of the pattern."""
+
+    @model_validator(mode="after")
+    def _has_one_placeholder(self) -> Self:
+        if len(PLACEHOLDER.findall(self.pattern)) != 1:
+            raise ValueError("the pattern needs exactly one {column}, as in '{patient_id} *'")
+        return self
+
+
+class Exclusion(Section):
+    where: Where = Field(min_length=1)
+    reason: Text
+
+
+class Mask(Section):
+    task: Name
+    where: Where = Field(min_length=1)
+    reason: Text
+
+
+class ImportedFeatures(Section):
+    """Feature files made by CLAM, TRIDENT, STAMP or the M3C2 authors' code."""
+
+    path: Text
+    context: Text | None = None
+    """The folder of the second, lower magnification."""
+    encoder: Text | None = None
+    """What made the features. Needed where the files do not say."""
+    tile_um: PositiveFloat | None = None
+    """Side of a tile in micrometres. Needed where the files do not say."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, data: Any) -> Any:
+        return {"path": data} if isinstance(data, str) else data
+
+
+class Cohort(Section):
+    role: Literal["internal", "external"]
+    """Internal cohorts train and tune. External ones are only scored."""
+    table: Table
+    slides: Text | None = None
+    """A folder, searched with its subfolders, or an s3:// prefix."""
+    features: ImportedFeatures | None = None
+    fetch: SlideSource | None = None
+    mpp: PositiveFloat | None = None
+    """Overrides the pixel size of every slide."""
+    columns: dict[Name, OneOrMore[str]] = {}
+    """Headers of patient_id, slide_id, sample_id, hospital, mpp or a task."""
+    values: dict[Name, Name | Spellings] = {}
+    """For a task: the name of one of its codings, or further spellings of its classes."""
+    join: list[Join] = []
+    match: Match | None = None
+    keep: Where = {}
+    exclude: list[Exclusion] = []
+    mask: list[Mask] = []
+    id_prefix: Annotated[str, StringConstraints(pattern=r"^[\w-]*$")] = ""
+    """Put before patient and slide ids, where cohorts number theirs alike."""
+
+    @property
+    def location(self) -> str:
+        """Where the cohort's slides or feature files are."""
+        return self.features.path if self.features else str(self.slides)
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        tables = {"main": self.table} | {f"join{n}": j.table for n, j in enumerate(self.join)}
+        return tables | ({"match": self.match.table} if self.match and self.match.table else {})
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.slides is None) == (self.features is None):
+            raise ValueError("give either 'slides' or 'features'")
+        if is_s3(self.location) and (self.fetch or self.features):
+            raise ValueError("'fetch' and 'features' need a local folder, not s3://")
+        return self
+
+
+def is_s3(location: str) -> bool:
+    return location.startswith("s3://")

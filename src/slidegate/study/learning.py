@@ -1,0 +1,76 @@
+"""The sections that decide what is learnt: `split`, `encoder`, `model` and `training`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from slidegate.study.base import Section
+
+Share = Annotated[float, Field(ge=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class Split(Section):
+    folds: int = Field(1, ge=1, le=20)
+    """1 holds out a test set. With more, each fold is the test set of one model."""
+    by: Literal["patient", "hospital"] = "patient"
+    """What is never on two sides."""
+    test: float = Field(0.1, ge=0, le=0.5)
+    """Share of patients held out when there is one fold."""
+    validation: float = Field(0.15, gt=0, le=0.4)
+    """Share of patients that decide when training stops."""
+    seed: Seed = 0
+
+
+class Encoder(Section):
+    name: str = "resnet50"
+    """A preset, any timm name, or hf-hub:OWNER/MODEL."""
+    weights: str | None = None
+    """A local file to use in place of the published weights."""
+    precision: Literal["auto", "float32"] = "auto"
+    """`auto` uses 16 bits where the hardware is faster with them."""
+    views: int = Field(1, ge=1, le=8)
+    """Flipped and rotated copies of internal tiles to embed for training, the original included."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, data: Any) -> Any:
+        return {"name": data} if isinstance(data, str) else data
+
+
+class Model(Section):
+    name: Literal["m3c2"] = "m3c2"
+    width: int = Field(512, ge=32, le=2048, multiple_of=32)
+    dropout: Share = 0.1
+    graph_alpha: float = Field(0.1, ge=0, le=1)
+    """Share of the label graph in the marker features."""
+    disentanglement: NonNegativeFloat = 1.0
+    """Weight of the disentanglement loss."""
+    label_correlation: NonNegativeFloat = 0.1
+    """Weight of the LC loss."""
+    confidence: NonNegativeFloat = 0.1
+    """Weight of the DCC loss."""
+    modulation: bool = True
+    """Whether CMG-Modu edits the diagnosis gradients."""
+
+
+class Training(Section):
+    seed: Seed = 0
+    epochs: PositiveInt = 30
+    batch_size: PositiveInt = 16
+    """Slides per update, over all workers."""
+    learning_rate: PositiveFloat = 2e-4
+    weight_decay: NonNegativeFloat = 1e-5
+    warmup_epochs: int = Field(1, ge=0)
+    patience: PositiveInt | None = 8
+    """Epochs without a better validation score before stopping. `null` never stops early."""
+    feature_dropout: Share = 0.0
+    """Share of input features that are hidden in each training step."""
+    averaging_epochs: NonNegativeFloat = 0.0
+    """The model kept is a moving average of the weights over about this many epochs."""
+
+    @model_validator(mode="after")
+    def _warmup_ends(self) -> Self:
+        if self.warmup_epochs > self.epochs:
+            raise ValueError("'warmup_epochs' cannot exceed 'epochs'")
+        return self

@@ -1,0 +1,60 @@
+"""An entry of `gate:`."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from slidegate.study.base import Name, Section
+
+GateMetric = Literal[
+    "auroc", "accuracy", "balanced_accuracy", "sensitivity", "specificity", "f1", "brier"
+]
+_FLATTERING = "a constant answer scores well on it when one class dominates"
+_REFUSED = {
+    "micro_auroc": _FLATTERING,
+    "micro_f1": _FLATTERING,
+    "weighted_sensitivity": _FLATTERING,
+    "weighted_specificity": _FLATTERING,
+    "calibration_error": "it has no valid confidence bound; use 'brier'",
+}
+
+
+class Rule(Section):
+    cohort: Name
+    task: Name
+    metric: GateMetric
+    class_name: str | None = Field(None, alias="class")
+    """One class against the rest. Default: the second of two classes, else the mean of all."""
+    within: str | None = None
+    """For AUROC: compare only patients who share this column's value."""
+    at_least: float | None = Field(None, ge=0, le=1)
+    at_most: float | None = Field(None, ge=0, le=1)
+
+    def allows(self, value: float) -> bool:
+        if self.at_least is not None:
+            return value >= self.at_least
+        return self.at_most is not None and value <= self.at_most
+
+    def __str__(self) -> str:
+        subject = " ".join(filter(None, [self.task, self.class_name, self.metric]))
+        within = f" within {self.within}" if self.within else ""
+        limit = f"≤ {self.at_most:g}" if self.at_least is None else f"≥ {self.at_least:g}"
+        return f"{self.cohort}: {subject}{within} {limit}"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_misleading_metrics(cls, data: Any) -> Any:
+        if isinstance(data, dict) and (reason := _REFUSED.get(str(data.get("metric")))):
+            raise ValueError(f"'{data['metric']}' is reported but cannot gate: {reason}")
+        return data
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        wanted, other = ("at_most", "at_least")[:: 1 if self.metric == "brier" else -1]
+        if getattr(self, wanted) is None or getattr(self, other) is not None:
+            raise ValueError(f"a rule on {self.metric} needs '{wanted}', and no '{other}'")
+        if self.within and self.metric != "auroc":
+            raise ValueError("'within' applies to auroc only")
+        if self.class_name and self.metric in {"accuracy", "balanced_accuracy", "brier"}:
+            raise ValueError(f"{self.metric} covers all classes: remove 'class'")
+        return self

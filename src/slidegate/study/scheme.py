@@ -1,0 +1,143 @@
+"""The `labels:` section: tasks, their classes, and how tables spell them."""
+
+from itertools import product
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+
+from slidegate.errors import suggest
+from slidegate.study.base import Name, OneOrMore, Section
+from slidegate.study.yaml_text import parse_yaml
+
+BUILT_IN = {path.stem: path for path in Path(__file__).with_name("schemes").glob("*.yaml")}
+UNKNOWN = "unknown"
+RESERVED = {"cohort", "patient_id", "slide_id", "sample_id", "hospital", "site", "mpp", "status"}
+
+Spellings = dict[str, OneOrMore[str]]
+Role = Literal["marker", "histology", "diagnosis"]
+
+
+class Coding(Section):
+    """Another way in which a table can give a task."""
+
+    values: Spellings
+    columns: OneOrMore[str] = []
+    """Headers that imply this coding. They serve when the task has no column of its own."""
+    refuses: dict[str, str] = {}
+    """Text that a header must not hold, with the reason."""
+
+
+class Derivation(Section):
+    when: dict[Name, str] = {}
+    then: str
+
+
+class Task(Section):
+    classes: list[Name] = Field(min_length=2)
+    """The first is the negative class."""
+    role: Role = "marker"
+    columns: OneOrMore[str] = []
+    """Headers that hold the task, beside its own name."""
+    values: Spellings = {}
+    """Spellings of each class, beside its own name."""
+    codings: dict[Name, Coding] = {}
+    any_column: str | None = None
+    """With several columns, this class holds if any of them shows it."""
+    gistic: bool = False
+    """Whether numbers are GISTIC calls, which the audit then checks."""
+    rules: list[Derivation] = []
+    """Derives the task from the others. The first rule that applies decides."""
+    weight: NonNegativeFloat = 1.0
+    """Weight of the task's loss."""
+    blocks: PositiveInt = 3
+    """Transformer blocks in the task's part of M3C2."""
+
+    @property
+    def inputs(self) -> list[str]:
+        """The tasks that the rules read."""
+        return list(dict.fromkeys(name for rule in self.rules for name in rule.when))
+
+    def derive(self, known: dict[str, str]) -> str:
+        """Apply the rules to a class for each input. Returns "" if none applies."""
+        return next((rule.then for rule in self.rules if rule.when.items() <= known.items()), "")
+
+
+class Scheme(Section):
+    tasks: dict[Name, Task] = Field(min_length=1)
+    skip: OneOrMore[Name] = []
+    """Tasks that are read, for the rules that need them, but not learnt."""
+    impossible: list[dict[Name, str]] = []
+    """Combinations of classes that no patient can have."""
+    agreeing: list[dict[Name, str]] = []
+    """Pairs of classes that show in the same tiles, for M3C2's DCC loss."""
+
+    @property
+    def learnt(self) -> dict[str, Task]:
+        return {name: task for name, task in self.tasks.items() if name not in self.skip}
+
+    def named(self, role: Role) -> list[str]:
+        return [name for name, task in self.learnt.items() if task.role == role]
+
+    def outcomes(self, name: str, known: dict[str, str]) -> set[str]:
+        """Return every class that a derived task can have, given the inputs that are known."""
+        task = self.tasks[name]
+        options = [[known[n]] if known.get(n) else self.tasks[n].classes for n in task.inputs]
+        return {task.derive(dict(zip(task.inputs, c, strict=True))) for c in product(*options)}
+
+    def require(self, task: str, *classes: str) -> None:
+        """Raise ValueError unless the task exists and has these classes."""
+        if task not in self.tasks:
+            raise ValueError(f"there is no task '{task}'. {suggest(task, self.tasks)}")
+        known = self.tasks[task].classes
+        for name in classes:
+            if name not in known:
+                raise ValueError(f"task '{task}' has no class '{name}'. {suggest(name, known)}")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _extend_built_in(cls, data: Any) -> Any:
+        if isinstance(data, str):
+            data = {"base": data}
+        if not isinstance(data, dict) or "base" not in data:
+            return data
+        own = dict(data)
+        name = str(own.pop("base"))
+        if name not in BUILT_IN:
+            raise ValueError(f"there is no built-in scheme '{name}'. {suggest(name, BUILT_IN)}")
+        return _merged(parse_yaml(BUILT_IN[name].read_bytes(), name), own)
+
+    @model_validator(mode="after")
+    def _names_refer_to_something(self) -> Self:
+        for name, task in self.tasks.items():
+            if name in RESERVED:
+                raise ValueError(f"'{name}' cannot name a task: it names another column")
+            if UNKNOWN in task.classes or len(set(task.classes)) < len(task.classes):
+                raise ValueError(f"the classes of '{name}' must differ, and none be '{UNKNOWN}'")
+            spelt = {*task.values, *(c for coding in task.codings.values() for c in coding.values)}
+            self.require(name, *spelt - {UNKNOWN}, *(rule.then for rule in task.rules))
+            self.require(name, *filter(None, [task.any_column]))
+        conditions = [rule.when for task in self.tasks.values() for rule in task.rules]
+        for combination in [*conditions, *self.impossible, *self.agreeing]:
+            for name, value in combination.items():
+                self.require(name, value)
+        for name in self.skip:
+            self.require(name)
+        return self
+
+    @model_validator(mode="after")
+    def _roles_fit_together(self) -> Self:
+        if len(self.named("diagnosis")) > 1 or len(self.named("diagnosis")) == len(self.learnt):
+            raise ValueError("a scheme has one diagnosis at most, and a marker or histology task")
+        if any(self.tasks[name].rules for task in self.tasks.values() for name in task.inputs):
+            raise ValueError("rules can read only tasks that have no rules of their own")
+        for pair in self.agreeing:
+            if len(pair) != 2 or any(self.tasks[name].role == "diagnosis" for name in pair):
+                raise ValueError("each entry of 'agreeing' names two marker or histology tasks")
+        return self
+
+
+def _merged(base: Any, own: Any) -> Any:
+    if isinstance(base, dict) and isinstance(own, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in own.items()}
+    return own
