@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+MINIO := .tools/minio/bin/minio
 
 .PHONY: install demo test test-unit lint lock
 
@@ -13,13 +14,18 @@ $(INSTALLED): requirements.lock pyproject.toml
 	$(BIN)/python -m compileall -q src components pipelines
 	touch $@
 
+# Without MinIO the S3 tests are skipped, or fail when CI=true.
+$(MINIO):
+	-command -v micromamba > /dev/null && micromamba create --yes --quiet \
+		--prefix $(CURDIR)/.tools/minio --channel conda-forge minio-server
+
 demo: install
 	$(BIN)/slidegate demo
 
-test: install
+test: install $(MINIO)
 	$(BIN)/pytest
 
-test-unit: install
+test-unit: install $(MINIO)
 	$(BIN)/pytest tests/unit
 
 lint: install
