@@ -1,0 +1,73 @@
+"""A real S3 server on loopback. `make test` installs it."""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+import requests
+
+TOOLS = Path(__file__).parents[2] / ".tools" / "minio" / "bin"
+ACCESS_KEY, SECRET_KEY = "dummy-access-key", "dummy-secret-key"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def running_minio(folder):
+    """Start MinIO with its data in `folder`, and yield the environment that points boto3 at it."""
+    program = shutil.which("minio", path=TOOLS) or shutil.which("minio")
+    if program is None:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up("MinIO is missing: install micromamba and run `make test`, or put minio on PATH")
+
+    folder.mkdir(parents=True, exist_ok=True)
+    address = f"127.0.0.1:{free_port()}"
+    log = folder / "minio.log"
+    with log.open("w") as output:
+        server = subprocess.Popen(
+            [program, "server", "--address", address, folder / "data"],
+            env={
+                "PATH": os.environ["PATH"],
+                "HOME": str(folder),
+                "MINIO_ROOT_USER": ACCESS_KEY,
+                "MINIO_ROOT_PASSWORD": SECRET_KEY,
+                "MINIO_BROWSER": "off",
+                "MINIO_UPDATE": "off",
+            },
+            stdout=output,
+            stderr=subprocess.STDOUT,
+        )
+    try:
+        _wait_until_ready(server, address, log)
+        yield {
+            "AWS_ENDPOINT_URL": f"http://{address}",
+            "AWS_ACCESS_KEY_ID": ACCESS_KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            # The developer's own AWS settings must not redirect a test.
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        }
+    finally:
+        server.kill()
+        server.wait()
+
+
+def _wait_until_ready(server, address, log):
+    deadline = time.monotonic() + 60
+    while server.poll() is None and time.monotonic() < deadline:
+        with suppress(requests.ConnectionError, requests.Timeout):
+            if requests.get(f"http://{address}/minio/health/cluster", timeout=5).ok:
+                return
+        time.sleep(0.05)
+    pytest.fail(f"MinIO did not start:\n{log.read_text()}")
