@@ -8,12 +8,18 @@ from numpy.typing import NDArray
 
 from slidegate.slides.opening import Slide
 from slidegate.slides.overview import Overview, read_overview
-from slidegate.slides.problems import SlideProblem
+from slidegate.slides.problems import SlideProblem, too_large
+from slidegate.slides.regions import region_reader
 from slidegate.slides.sampling import spread_evenly
 from slidegate.slides.scale import tile_side
-from slidegate.slides.tissue import tissue_mask
-from slidegate.slides.units import Integers, Level0Pixels, Mask, MicronsPerPixel
+from slidegate.slides.stain import StainMap
+from slidegate.slides.tissue import TissueMask, find_tissue
+from slidegate.slides.units import Integers, Level0Pixels, Mask, MicronsPerPixel, TilePixels
 from slidegate.study.tiles import Tiles
+
+_MOST_SPOILED = 0.25
+_MOST_GRID_CELLS = 4_000_000
+_STAIN_SAMPLE_TILES = 64
 
 
 @dataclass(frozen=True)
@@ -31,50 +37,65 @@ class TilePlan:
     tissue_tiles: int
     """How many tiles there were to choose from."""
     overview: Overview
-    mask: Mask
-    """Where `overview` shows tissue."""
+    mask: TissueMask
+    stain: StainMap | None
 
 
 def plan_tiles(slide: Slide, tiles: Tiles) -> TilePlan:
     side = tile_side(slide.mpp, tiles)
     origin, columns, rows = _lay_grid(slide, side, tiles)
     overview = read_overview(slide, side)
-    mask = tissue_mask(overview.pixels, overview.mpp)
-    shares = _tissue_shares(overview, mask, origin, columns, rows, side)
-    cells = np.argwhere(shares >= tiles.min_tissue)
+    mask = find_tissue(overview, tiles.drop)
+    tissue, spoiled = (
+        _shares(overview, part, origin, columns, rows, side) for part in (mask.tissue, mask.spoiled)
+    )
+    wanted = (tissue >= tiles.min_tissue) & (spoiled <= _MOST_SPOILED)
+    cells = np.argwhere(wanted | (tiles.min_tissue == 0))[:, ::-1]
     if not len(cells):
         raise SlideProblem(
             "no_tissue",
             f"No tile is at least {tiles.min_tissue:.0%} tissue: the slide shows only glass, ink, "
-            "blur or darkness. Check that it is a stained brightfield scan, or lower "
-            "`tiles.min_tissue`.",
+            "blur or darkness. Check that it is a stained brightfield scan, or see "
+            "`tiles.min_tissue` and `tiles.drop`.",
         )
 
     ratio = tiles.context_ratio
-    parents, parent_of, children = np.unique(
-        cells // ratio, axis=0, return_inverse=True, return_counts=True
+    numbers, parent_of, children = np.unique(
+        cells // ratio @ (1, columns), return_inverse=True, return_counts=True
     )
+    parents = np.column_stack([numbers % columns, numbers // columns])
     chosen = spread_evenly(parents, children, tiles.limit or len(cells))
     by_parent = np.argsort(parent_of, kind="stable")
     kept = by_parent[np.isin(parent_of[by_parent], chosen)][: tiles.limit]
     return TilePlan(
         tiles=tiles,
-        coords=origin + cells[kept, ::-1] * side,
-        context_coords=origin + parents[chosen, ::-1] * side * ratio if ratio > 1 else None,
+        coords=origin + cells[kept] * side,
+        context_coords=origin + parents[chosen] * side * ratio if ratio > 1 else None,
         context_index=np.searchsorted(chosen, parent_of[kept]) if ratio > 1 else None,
         tile_size_level0=side,
         mpp=MicronsPerPixel(slide.mpp * side / tiles.size),
         tissue_tiles=len(cells),
         overview=overview,
         mask=mask,
+        stain=_fit_stain(slide, cells, origin, side, tiles) if tiles.stain else None,
     )
+
+
+def _fit_stain(
+    slide: Slide, cells: Integers, origin: Integers, side: Level0Pixels, tiles: Tiles
+) -> StainMap:
+    """Fit on a sample of its own, so that `tiles.limit` has no say in a tile's colours."""
+    chosen = cells[spread_evenly(cells, np.ones(len(cells), np.int64), _STAIN_SAMPLE_TILES)]
+    read = region_reader(slide.pyramid, origin + chosen * side, side, TilePixels(tiles.size))
+    sample = [tile[::3, ::3] for tile in map(read, range(len(chosen))) if tile is not None]
+    return StainMap.fit(np.array(sample, np.uint8))
 
 
 def _lay_grid(slide: Slide, side: Level0Pixels, tiles: Tiles) -> tuple[Integers, int, int]:
     """Return the grid's x, y, and how many whole tiles fit across and down the scanned area."""
     bounds = slide.pyramid.bounds
     # Start on a pixel of every level that could serve the tiles.
-    step = 1 << (side // tiles.size).bit_length() - 1
+    step = 2 ** int(np.log2(side // tiles.size))
     x, y = -(-bounds.x // step) * step, -(-bounds.y // step) * step
     columns, rows = (bounds.x + bounds.width - x) // side, (bounds.y + bounds.height - y) // side
     if columns < 1 or rows < 1:
@@ -84,13 +105,18 @@ def _lay_grid(slide: Slide, side: Level0Pixels, tiles: Tiles) -> tuple[Integers,
             f"smaller than one tile ({side:,} pixels a side). Check its pixel size, or lower "
             "`tiles.size`.",
         )
+    if columns * rows > _MOST_GRID_CELLS:
+        raise too_large(
+            f"The slide would have {columns * rows:,} tiles. Check its pixel size, or raise "
+            "`tiles.size` or `tiles.mpp`."
+        )
     return np.array([x, y], np.int64), columns, rows
 
 
-def _tissue_shares(
+def _shares(
     overview: Overview, mask: Mask, origin: Integers, columns: int, rows: int, side: Level0Pixels
 ) -> NDArray[np.float64]:
-    """Return the share of each tile that is tissue, as (rows, columns)."""
+    """Return the share of each tile that the mask covers, as (rows, columns)."""
 
     def edges(start: int, count: int, length: int) -> Integers:
         exact = (start + side * np.arange(count + 1)) / overview.downsample

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import openslide
-from PIL import Image
 
-from slidegate.slides.problems import DamagedRegion
-from slidegate.slides.pyramid import Level, Pyramid, ReadBox, whole_downsample
+from slidegate.slides.codecs import over_white
+from slidegate.slides.problems import DamagedRegion, unreadable
+from slidegate.slides.pyramid import Level, Pyramid, ReadBox, check_size, whole_downsample
 from slidegate.slides.units import Box, Rgb
 
 
@@ -19,6 +19,7 @@ def open_with_openslide(path: Path, resources: ExitStack) -> Pyramid:
     resources.callback(handles.close)
     slide = handles.borrow()
     handles.give_back(slide)
+    check_size(slide.dimensions)
 
     def number(name: str) -> float | None:
         with suppress(KeyError, ValueError):
@@ -28,7 +29,8 @@ def open_with_openslide(path: Path, resources: ExitStack) -> Pyramid:
     levels = []
     for index, size in enumerate(slide.level_dimensions):
         if downsample := whole_downsample(slide.dimensions, size):
-            # OpenSlide takes level-0 positions, and interpolates if they fall between pixels.
+            # OpenSlide takes level-0 positions, and interpolates if they fall between pixels:
+            # by up to a quarter of a pixel on a 2x level, but by at most an eighth from 4x on.
             sharp = slide.level_downsamples[index] == downsample or downsample >= 4
             levels.append(Level(downsample, partial(handles.reader, index), sharp=sharp))
     whole = Box(0, 0, *slide.dimensions)
@@ -56,7 +58,12 @@ class _Handles:
         with self._lock:
             if self._idle:
                 return self._idle.pop()
-        return openslide.OpenSlide(self._path)
+        try:
+            return openslide.OpenSlide(self._path)
+        except openslide.OpenSlideUnsupportedFormatError as error:
+            raise unreadable("it is in no known slide format, or parts are missing") from error
+        except openslide.OpenSlideError as error:
+            raise unreadable(f"OpenSlide says: {error}") from error
 
     def give_back(self, handle: openslide.OpenSlide) -> None:
         with self._lock:
@@ -79,11 +86,4 @@ class _Handles:
             handle.close()
             raise DamagedRegion(str(error)) from error
         self.give_back(handle)
-        return over_white(region)
-
-
-def over_white(image: Image.Image) -> Rgb:
-    """Drop transparency. Simply cutting the channel off would leave unscanned parts black."""
-    canvas = Image.new("RGB", image.size, "white")
-    canvas.paste(image, mask=image)
-    return np.asarray(canvas)
+        return over_white(np.asarray(region))

@@ -9,22 +9,26 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from slidegate.slides.grid import TilePlan
+from slidegate.slides.pyramid import area_average
+from slidegate.slides.tissue import resize_mask
 
 _QC_SIDE = 1024
 _CELL, _CAPTION, _GAP = 240, 30, 8
-_OUTLINE, _TILE, _FAILED = (0, 170, 0), (0, 60, 255), (200, 30, 30)
+_TISSUE, _SPOILED, _TILE, _FAILED = (0, 170, 0), (255, 200, 0), (0, 60, 255), (200, 30, 30)
 
 
 def qc_picture(plan: TilePlan) -> Image.Image:
-    """The slide, greyed outside the tissue mask (green), with the chosen tiles (blue)."""
+    """The slide with its tissue (green), ink, blur and black (yellow), and chosen tiles (blue)."""
     overview = plan.overview
-    zoom = min(_QC_SIDE / max(plan.mask.shape), 4)
-    height, width = (max(round(length * zoom), 1) for length in plan.mask.shape)
-    pixels = cv2.resize(overview.pixels, (width, height), interpolation=cv2.INTER_AREA)
-    mask = cv2.resize(plan.mask.view(np.uint8), (width, height), interpolation=cv2.INTER_NEAREST)
-    pixels = np.where(mask[..., None], pixels, pixels // 2 + 96)
-    outlines, _ = cv2.findContours(mask, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    picture = Image.fromarray(cv2.drawContours(pixels, outlines, -1, _OUTLINE))
+    zoom = min(_QC_SIDE / max(overview.pixels.shape[:2]), 4)
+    height, width = (max(round(length * zoom), 1) for length in overview.pixels.shape[:2])
+    pixels = area_average(overview.pixels, width, height).copy()
+    spoiled, tissue = (resize_mask(m, width, height) for m in (plan.mask.spoiled, plan.mask.tissue))
+    rows, columns = np.ogrid[:height, :width]
+    pixels[spoiled & ((rows + columns) % 6 < 2)] = _SPOILED
+    outlines, _ = cv2.findContours(tissue.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    cv2.drawContours(pixels, outlines, -1, _TISSUE)
+    picture = Image.fromarray(pixels)
     draw = ImageDraw.Draw(picture, "RGBA")
     corners = plan.coords - overview.area[:2]
     boxes = np.hstack([corners, corners + plan.tile_size_level0]) * zoom / overview.downsample

@@ -12,6 +12,7 @@ Status = Literal[
     "too_large",
     "too_small",
     "no_tissue",
+    "no_stains",
 ]
 
 
@@ -36,4 +37,18 @@ def unreadable(cause: object) -> SlideProblem:
         "unreadable",
         f"The slide cannot be read: {str(cause).rstrip('.')}. "
         "Copy or download it again, or export it from the scanner's software as SVS or OME-TIFF.",
+    )
+
+
+def truncated() -> SlideProblem:
+    return unreadable("the file is truncated: it ends before its image data does")
+
+
+def too_large(message: str) -> SlideProblem:
+    return SlideProblem("too_large", message)
+
+
+def not_brightfield(cause: str) -> SlideProblem:
+    return SlideProblem(
+        "not_brightfield", f"{cause}. Use a brightfield scan, exported as one 8-bit RGB image."
     )

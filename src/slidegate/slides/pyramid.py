@@ -1,12 +1,16 @@
 """What every reader gives: the levels of an image, and what its file says about it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
+from slidegate.slides.problems import too_large, unreadable
 from slidegate.slides.units import Box, Rgb
+
+# Several times a whole glass slide scanned at 80x.
+_LONGEST_SIDE, _MOST_PIXELS = 1_000_000, 200_000_000_000
 
 ReadBox = Callable[[Box], Rgb]
 """Reads a box, in a level's own pixels, from any thread. White where nothing was scanned.
@@ -25,6 +29,12 @@ class Level:
     """Above 1, this level is not stored: the codec makes it from one that many times finer."""
     sharp: bool = True
     """False if the reader has to interpolate. Such a level serves for overviews only."""
+    in_one_piece: bool = False
+    """If so, damage anywhere is damage everywhere."""
+
+    @property
+    def stored_downsample(self) -> int:
+        return self.downsample // self.reduction
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,22 @@ class Pyramid:
     levels: Sequence[Level]
     stated_mpp: tuple[float, float] | None = None
     objective: float | None = None
+
+
+def cheapest(levels: Iterable[Level]) -> Level:
+    """The coarsest stored level, as far reduced as it comes. So every reader picks the same."""
+    return max(levels, key=lambda level: (level.stored_downsample, level.reduction))
+
+
+def check_size(size: tuple[int, int]) -> None:
+    width, height = size
+    if min(size) < 1:
+        raise unreadable("it holds an image without pixels")
+    if max(size) > _LONGEST_SIDE or width * height > _MOST_PIXELS:
+        raise too_large(
+            f"The file claims {width:,} × {height:,} pixels, more than any scanner makes. "
+            "Its header is damaged: copy or download it again."
+        )
 
 
 def whole_downsample(base: tuple[int, int], size: tuple[int, int]) -> int | None:

@@ -10,9 +10,9 @@ import numpy as np
 
 from slidegate.slides.grid import TilePlan
 from slidegate.slides.opening import Slide
-from slidegate.slides.problems import DamagedRegion
-from slidegate.slides.pyramid import Level, area_average
-from slidegate.slides.units import Box, Integers, Rgb
+from slidegate.slides.pyramid import area_average
+from slidegate.slides.regions import region_reader
+from slidegate.slides.units import Integers, Level0Pixels, Rgb, TilePixels
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -42,16 +42,15 @@ def read_tiles(slide: Slide, plan: TilePlan, threads: int = 1) -> Iterator[TileG
     group_of = np.arange(len(corners)) if plan.context_index is None else plan.context_index
     starts = np.searchsorted(group_of, np.arange(len(corners) + 1)).tolist()
     places = ((plan.coords - corners[group_of]) // side).tolist()
-    level = _level_for(slide, plan)
-    read = level.reader(side * ratio // level.downsample)
+    read = region_reader(
+        slide.pyramid, corners, Level0Pixels(side * ratio), TilePixels(size * ratio)
+    )
 
     def read_group(row: int) -> TileGroup | None:
-        x, y = corners[row].tolist()
-        try:
-            region = read(Box(x, y, side * ratio, side * ratio).shrunk(level.downsample))
-        except DamagedRegion:
+        if (region := read(row)) is None:
             return None
-        region = area_average(region, size * ratio, size * ratio)
+        if plan.stain:
+            region = plan.stain.apply(region)
         first, last = starts[row], starts[row + 1]
         grid = region.reshape(ratio, size, ratio, size, 3)
         tiles = np.stack([grid[down, :, across] for across, down in places[first:last]])
@@ -63,20 +62,6 @@ def read_tiles(slide: Slide, plan: TilePlan, threads: int = 1) -> Iterator[TileG
     runs = [rows[start : start + step] for start in rows[::step]]
     for groups in _map_ahead(lambda run: [read_group(row) for row in run], runs, threads):
         yield from filter(None, groups)
-
-
-def _level_for(slide: Slide, plan: TilePlan) -> Level:
-    """The coarsest level that holds the tiles as whole pixels and need not be enlarged."""
-    side = plan.tile_size_level0
-    step = int(np.gcd.reduce(plan.coords, axis=None, initial=side))
-    usable = [
-        level
-        for level in slide.pyramid.levels
-        if level.sharp
-        and step % level.downsample == 0
-        and side // level.downsample >= plan.tiles.size
-    ]
-    return max(usable, key=lambda level: (level.downsample, -level.reduction))
 
 
 def _map_ahead(function: Callable[[T], R], items: Sequence[T], threads: int) -> Iterator[R]:

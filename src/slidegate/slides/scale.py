@@ -2,13 +2,14 @@
 
 import math
 
-from slidegate.slides.problems import SlideProblem
+from slidegate.slides.problems import SlideProblem, too_large
 from slidegate.slides.pyramid import Pyramid
 from slidegate.slides.units import Level0Pixels, MicronsPerPixel
 from slidegate.study.tiles import Tiles
 
 # From oil immersion to an overview. Print resolutions (72 to 600 dpi) lie above it.
 _PLAUSIBLE_MPP = (0.05, 40.0)
+_LONGEST_SLIDE_MM = 250
 _SQUARE_WITHIN = 0.02
 _HOW_TO_STATE = (
     "State it in µm per pixel: `cohorts.<name>.mpp` in the study, an `mpp` column in the "
@@ -18,6 +19,16 @@ _HOW_TO_STATE = (
 
 def pixel_size(pyramid: Pyramid, override: float | None) -> tuple[MicronsPerPixel, str]:
     """Return the pixel size and where it came from. It is never guessed from the objective."""
+    mpp, source = _pixel_size(pyramid, override)
+    if (millimetres := max(pyramid.bounds[2:]) * mpp / 1000) > _LONGEST_SLIDE_MM:
+        raise too_large(
+            f"At {mpp:g} µm per pixel the scan would be {millimetres:,.0f} mm long, more than any "
+            f"glass slide, so that pixel size is wrong. {_HOW_TO_STATE}"
+        )
+    return mpp, source
+
+
+def _pixel_size(pyramid: Pyramid, override: float | None) -> tuple[MicronsPerPixel, str]:
     if override is not None:
         if not _plausible(override):
             raise _no_pixel_size(f"The pixel size given, {override:g} µm, is not plausible.")

@@ -5,6 +5,7 @@ from typing import NamedTuple, NewType
 import numpy as np
 from numpy.typing import NDArray
 
+Microns = NewType("Microns", float)
 MicronsPerPixel = NewType("MicronsPerPixel", float)
 Level0Pixels = NewType("Level0Pixels", int)
 TilePixels = NewType("TilePixels", int)
@@ -27,6 +28,9 @@ class Box(NamedTuple):
 
     def shrunk(self, factor: int) -> "Box":
         return Box(*(length // factor for length in self))
+
+    def grown(self, factor: int) -> "Box":
+        return Box(*(length * factor for length in self))
 
     def overlap(self, other: "Box") -> "Box":
         x, y = max(self.x, other.x), max(self.y, other.y)

@@ -1,11 +1,13 @@
 """The `tiles:` section."""
 
 import math
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from slidegate.study.base import OneOrMore, Section
+
+Artefact = Literal["ink", "blur"]
 
 
 class Tiles(Section):
@@ -19,6 +21,10 @@ class Tiles(Section):
     """A scan within this share of `mpp`, or of a half or quarter of it, counts as that scale."""
     min_tissue: float = Field(0.25, ge=0, le=1)
     """Least share of a tile that must be tissue. 0 keeps every tile, glass too."""
+    drop: OneOrMore[Artefact] = Field(["ink", "blur"])
+    """What the tissue mask leaves out besides glass and black. Blue stains can pass for ink."""
+    stain: Literal["macenko"] | None = None
+    """Normalise each slide's haematoxylin and eosin to common colours."""
 
     @property
     def context_ratio(self) -> int:
