@@ -1,0 +1,1 @@
+"""Finding slides in public archives and downloading them."""
