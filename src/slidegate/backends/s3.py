@@ -1,6 +1,7 @@
 """Slides and tables on S3: listings that pin versions, and a bounded local cache."""
 
 import fcntl
+import os
 import re
 import shutil
 import time
@@ -91,6 +92,8 @@ class SlideCache:
                     for item, path in paths.items():
                         _download_pinned(item, entry / "files" / path)
                     (entry / "whole").touch()
+            now = time.time_ns()  # The file system's own clock is too coarse to order uses.
+            os.utime(entry, ns=(now, now))
             yield entry / "files"
 
     def _reserve(self, entry: Path, size: int, in_use: ExitStack) -> None:
@@ -100,7 +103,6 @@ class SlideCache:
                 if entry.exists() or self._make_room(size):
                     entry.mkdir(mode=0o700, exist_ok=True)
                     in_use.enter_context(_locked(entry / "in-use", fcntl.LOCK_SH))
-                    entry.touch()
                     return
             time.sleep(0.1)
 
