@@ -23,9 +23,7 @@ def with_direct_levels(reference: Pyramid, mosaics: Sequence[Mosaic]) -> Pyramid
     for level in reference.levels:
         matches = stored.get(level.downsample, [])
         if len(matches) == 1 and _agree(level, matches[0]):
-            direct = matches[0].levels(level.downsample)
-            # Keep `sharp`, so that both readers take tiles from the same stored level.
-            levels += [replace(each, sharp=level.sharp) for each in direct]
+            levels += matches[0].levels(level.downsample)
         elif level.downsample == 1:
             return reference
         else:

@@ -42,6 +42,7 @@ class TilePlan:
 
 
 def plan_tiles(slide: Slide, tiles: Tiles) -> TilePlan:
+    slide.check_open()
     side = tile_side(slide.mpp, tiles)
     origin, columns, rows = _lay_grid(slide, side, tiles)
     overview = read_overview(slide, side)

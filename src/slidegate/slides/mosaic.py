@@ -12,6 +12,7 @@ from slidegate.slides.pyramid import Level, ReadBox
 from slidegate.slides.units import WHITE, Box, Rgb
 
 _CACHE_BYTES = 384 << 20
+_SPARE_BYTES = 16 << 20  # On a narrow slide, threads work on several bands at once.
 _LARGEST_PIECE_BYTES = 1_200_000_000
 # What the codecs raise: simplejpeg and tifffile the first, all of imagecodecs the second.
 _CODEC_ERRORS = (ValueError, RuntimeError)
@@ -69,9 +70,10 @@ class _Pass:
         self._mosaic, self._reduction, self._columns = mosaic, reduction, mosaic.columns
         self._whole = Box(0, 0, *(-(-length // reduction) for length in mosaic.size))
         self._width, self._height = (-(-length // reduction) for length in mosaic.piece_size)
-        band = self._columns * (band_height // self._height + 3)
-        affordable = max(_CACHE_BYTES // (self._width * self._height * 3), 1)
-        self._slot = lru_cache(min(band, affordable))(_Slot)
+        piece_bytes = self._width * self._height * 3
+        band_bytes = self._columns * (band_height // self._height + 3) * piece_bytes
+        cache_bytes = min(band_bytes + _SPARE_BYTES, _CACHE_BYTES)
+        self._slot = lru_cache(max(cache_bytes // piece_bytes, 1))(_Slot)
         self._lock = threading.Lock()
 
     def read(self, box: Box) -> Rgb:

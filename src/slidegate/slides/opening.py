@@ -29,20 +29,27 @@ _HEADER_ERRORS = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Slide:
     path: Path
     pyramid: Pyramid
     mpp: MicronsPerPixel
     mpp_source: str
     _resources: ExitStack
+    closed: bool = False
 
     @property
     def size(self) -> tuple[int, int]:
         """Width and height of level 0."""
         return self.pyramid.size
 
+    def check_open(self) -> None:
+        """A closed file's descriptor may by now be another slide's."""
+        if self.closed:
+            raise ValueError(f"{self.path} is closed")
+
     def close(self) -> None:
+        self.closed = True
         self._resources.close()
 
     def __enter__(self) -> Self:
@@ -88,7 +95,9 @@ def _open_pyramid(path: Path, resources: ExitStack, direct: bool) -> Pyramid:
 def _open_tiff(path: Path, vendor: str | None, resources: ExitStack, direct: bool) -> Pyramid:
     pages = checked_pages(resources.enter_context(tifffile.TiffFile(path)))
     first = pages[0]
-    if first.is_ome or (vendor != "aperio" and first.subifds):
+    # OpenSlide sees neither levels below a page, nor that there are several planes.
+    stack = sum(page.shape == first.shape for page in pages) > 1
+    if first.is_ome or (vendor == "generic-tiff" and (first.subifds or stack)):
         return open_tiff(pages)
     if vendor is None:
         # Read as a plain image, it might yield a thumbnail, or tiles that overlap.

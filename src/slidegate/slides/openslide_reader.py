@@ -26,13 +26,11 @@ def open_with_openslide(path: Path, resources: ExitStack) -> Pyramid:
             return float(slide.properties[f"openslide.{name}"])
         return None
 
-    levels = []
-    for index, size in enumerate(slide.level_dimensions):
-        if downsample := whole_downsample(slide.dimensions, size):
-            # OpenSlide takes level-0 positions, and interpolates if they fall between pixels:
-            # by up to a quarter of a pixel on a 2x level, but by at most an eighth from 4x on.
-            sharp = slide.level_downsamples[index] == downsample or downsample >= 4
-            levels.append(Level(downsample, partial(handles.reader, index), sharp=sharp))
+    levels = [
+        Level(downsample, partial(handles.reader, index))
+        for index, size in enumerate(slide.level_dimensions)
+        if (downsample := whole_downsample(slide.dimensions, size))
+    ]
     whole = Box(0, 0, *slide.dimensions)
     bounds = Box(*(int(number(f"bounds-{key}") or n) for key, n in whole._asdict().items()))
     mpp_x, mpp_y = number("mpp-x"), number("mpp-y")

@@ -7,7 +7,7 @@ import numpy as np
 
 from slidegate.slides.opening import Slide
 from slidegate.slides.problems import DamagedRegion, unreadable
-from slidegate.slides.pyramid import Level, area_average, cheapest
+from slidegate.slides.pyramid import Level, cheapest, shrink
 from slidegate.slides.units import WHITE, Box, Level0Pixels, Mask, MicronsPerPixel, Rgb
 
 _WANTED_MPP = 4.0  # Fine enough to tell sharp nuclei from blurred ones.
@@ -65,7 +65,7 @@ class _Canvas:
             except DamagedRegion as error:
                 self._work_around(block, choice, error)
             else:
-                self.pixels[block.within(self.box)] = _shrink(pixels, factor)
+                self.pixels[block.within(self.box)] = shrink(pixels, factor)
 
     def _work_around(self, block: Box, choice: int, error: DamagedRegion) -> None:
         level, side = self._levels[choice], max(block.width, block.height)
@@ -88,7 +88,3 @@ def _blocks(box: Box, side: int) -> list[Box]:
         for y in range(box.y, box.y + box.height, side)
         for x in range(box.x, box.x + box.width, side)
     ]
-
-
-def _shrink(pixels: Rgb, factor: int) -> Rgb:
-    return area_average(pixels, pixels.shape[1] // factor, pixels.shape[0] // factor)

@@ -27,8 +27,6 @@ class Level:
     """Starts a pass over the level, in bands of about the given height from top to bottom."""
     reduction: int = 1
     """Above 1, this level is not stored: the codec makes it from one that many times finer."""
-    sharp: bool = True
-    """False if the reader has to interpolate. Such a level serves for overviews only."""
     in_one_piece: bool = False
     """If so, damage anywhere is damage everywhere."""
 
@@ -68,7 +66,8 @@ def whole_downsample(base: tuple[int, int], size: tuple[int, int]) -> int | None
     """Return the whole factor that gives `size` from `base`, however the scanner rounded."""
     rough = max(base) / max(size)
     for factor in (2 ** round(np.log2(rough)), round(rough)):
-        if factor >= 1 and all(abs(b / factor - s) < 2 for b, s in zip(base, size, strict=True)):
+        misfits = (abs(b / factor - s) - s / 1000 for b, s in zip(base, size, strict=True))
+        if factor >= 1 and max(misfits) < 2:
             return int(factor)
     return None
 
@@ -78,3 +77,9 @@ def area_average(pixels: Rgb, width: int, height: int) -> Rgb:
     if pixels.shape[:2] == (height, width):
         return pixels
     return np.asarray(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
+
+
+def shrink(pixels: Rgb, factor: int) -> Rgb:
+    """Average whole blocks of pixels, and drop what is left over at the right and the bottom."""
+    height, width = (max(length // factor, 1) for length in pixels.shape[:2])
+    return area_average(pixels[: height * factor, : width * factor], width, height)

@@ -47,6 +47,7 @@ def read_tiles(slide: Slide, plan: TilePlan, threads: int = 1) -> Iterator[TileG
     )
 
     def read_group(row: int) -> TileGroup | None:
+        slide.check_open()
         if (region := read(row)) is None:
             return None
         if plan.stain:

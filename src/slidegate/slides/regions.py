@@ -8,6 +8,8 @@ from slidegate.slides.problems import DamagedRegion
 from slidegate.slides.pyramid import Level, Pyramid, area_average, cheapest
 from slidegate.slides.units import Box, Integers, Level0Pixels, Rgb, TilePixels
 
+_FINE_ENOUGH = 4  # Pixels of a level along one pixel of a tile.
+
 
 def region_reader(
     pyramid: Pyramid, corners: Integers, side: Level0Pixels, size: TilePixels
@@ -27,10 +29,17 @@ def region_reader(
 
 
 def _level_for(pyramid: Pyramid, corners: Integers, side: Level0Pixels, size: TilePixels) -> Level:
-    """The cheapest level that holds the regions as whole pixels and need not be enlarged."""
+    """The cheapest level that gives what averaging level 0 would give."""
     step = int(np.gcd.reduce(corners, axis=None, initial=side))
-    return cheapest(
-        level
-        for level in pyramid.levels
-        if level.sharp and step % level.downsample == 0 and side >= size * level.downsample
-    )
+
+    def fine(downsample: int) -> bool:
+        return downsample == 1 or side >= _FINE_ENOUGH * size * downsample
+
+    def suits(level: Level) -> bool:
+        # A scanner's coarser level has compression artefacts of its own, and averaging twice
+        # blurs unless the second step takes whole pixels. Encoders notice both.
+        whole = side % (size * level.downsample) == 0
+        exact = fine(level.stored_downsample) and (whole or fine(level.downsample))
+        return exact and step % level.downsample == 0
+
+    return cheapest(filter(suits, pyramid.levels))

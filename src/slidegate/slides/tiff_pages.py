@@ -1,5 +1,6 @@
 """The pages of a TIFF file as mosaics."""
 
+import math
 import os
 import struct
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffFi
 
 from slidegate.slides import codecs
 from slidegate.slides.mosaic import Mosaic
-from slidegate.slides.problems import not_brightfield, truncated, unreadable
+from slidegate.slides.problems import SlideProblem, not_brightfield, truncated, unreadable
 from slidegate.slides.pyramid import check_size
 from slidegate.slides.units import Rgb
 
@@ -52,6 +53,16 @@ def _check(page: TiffPage) -> None:
         raise truncated()
     if np.add(page.dataoffsets, page.databytecounts).max() > page.parent.filehandle.size:
         raise truncated()
+    # OpenSlide would take the tiles that are not there for glass, and misplace the others.
+    if page.is_tiled and len(page.dataoffsets) != math.prod(page.chunked):
+        raise _false_size(page)
+
+
+def _false_size(page: TiffPage) -> SlideProblem:
+    return unreadable(
+        f"it claims {page.imagewidth:,} × {page.imagelength:,} pixels, "
+        f"which {len(page.dataoffsets):,} stored pieces do not make"
+    )
 
 
 def page_mosaic(page: TiffPage) -> Mosaic:
@@ -70,26 +81,31 @@ def page_mosaic(page: TiffPage) -> Mosaic:
     planes = page.samplesperpixel if page.planarconfig == PLANARCONFIG.SEPARATE else 1
     count = len(page.dataoffsets) // planes
     decode_plane, reductions = _codec(page, piece_size)
-    file = page.parent.filehandle
+    descriptor = page.parent.filehandle.fileno()
+    offsets, lengths = page.dataoffsets, page.databytecounts
 
     def decode(number: int, reduction: int) -> Rgb | None:
         parts = []
         for index in range(number, planes * count, count):
-            if not page.databytecounts[index]:
+            if not lengths[index]:
                 return None
-            data = os.pread(file.fileno(), page.databytecounts[index], page.dataoffsets[index])
+            data = os.pread(descriptor, lengths[index], offsets[index])
             parts.append(decode_plane(data, index, reduction))
         pixels = parts[0] if planes == 1 else np.concatenate(parts, axis=2)
-        if page.extrasamples == (EXTRASAMPLE.ASSOCALPHA,):  # Colours already scaled by alpha.
-            return pixels[..., :3] + np.minimum(255 - pixels[..., 3:], 255 - pixels[..., :3])
-        if page.extrasamples == (EXTRASAMPLE.UNSPECIFIED,):
-            return pixels[..., :3]
-        return codecs.over_white(pixels)
+        return _without_extra_sample(pixels, page) if pixels.shape[2] == 4 else pixels
 
     mosaic = Mosaic(size, piece_size, decode, reductions)
     if count != mosaic.columns * mosaic.rows:
-        raise unreadable(f"it claims {size[0]:,} × {size[1]:,} pixels but holds {count:,} tiles")
+        raise _false_size(page)
     return mosaic
+
+
+def _without_extra_sample(pixels: Rgb, page: TiffPage) -> Rgb:
+    if page.extrasamples == (EXTRASAMPLE.ASSOCALPHA,):  # The colours are already scaled by alpha.
+        return pixels[..., :3] + np.minimum(255 - pixels[..., 3:], 255 - pixels[..., :3])
+    if page.extrasamples == (EXTRASAMPLE.UNSPECIFIED,):
+        return pixels[..., :3]
+    return codecs.over_white(pixels)
 
 
 def _codec(

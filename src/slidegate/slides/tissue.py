@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from slidegate.slides.overview import Overview
 from slidegate.slides.problems import not_brightfield
-from slidegate.slides.pyramid import area_average
+from slidegate.slides.pyramid import shrink
 from slidegate.slides.units import WHITE, Mask, Microns, Rgb
 from slidegate.study.tiles import Artefact
 
@@ -90,7 +90,7 @@ def resize_mask(mask: Mask, width: int, height: int) -> Mask:
 def _measure(overview: Overview) -> _Cells:
     pixels, mpp = overview.pixels, float(overview.mpp)
     if (factor := round(_TEXTURE_MPP / mpp)) > 1:
-        pixels, mpp = _shrink(pixels, factor), mpp * factor
+        pixels, mpp = shrink(pixels, factor), mpp * factor
     factor = max(round(_CELL / mpp), 1)
     green = cv2.extractChannel(pixels, 1)  # Both haematoxylin and eosin absorb it most.
     soft = cv2.GaussianBlur(green, (3, 3), 0)
@@ -99,15 +99,10 @@ def _measure(overview: Overview) -> _Cells:
     def contrast(one: cv2.typing.MatLike, other: cv2.typing.MatLike) -> Plane:
         # In quarters of a grey level, so that glass's faint noise survives 8-bit averaging.
         quarters = np.asarray(cv2.convertScaleAbs(cv2.absdiff(one, other), alpha=4), np.uint8)
-        return np.asarray(cv2.blur(_shrink(quarters, factor) / np.float32(4), (5, 5)), np.float32)
+        return np.asarray(cv2.blur(shrink(quarters, factor) / np.float32(4), (5, 5)), np.float32)
 
     fine, coarse = contrast(green, soft), contrast(soft, softer)
-    return _Cells(_shrink(pixels, factor), fine, coarse, Microns(mpp * factor))
-
-
-def _shrink(pixels: Rgb, factor: int) -> Rgb:
-    height, width = (max(length // factor, 1) for length in pixels.shape[:2])
-    return area_average(pixels[: height * factor, : width * factor], width, height)
+    return _Cells(shrink(pixels, factor), fine, coarse, Microns(mpp * factor))
 
 
 def _extremes(image: NDArray[np.uint8] | Plane) -> tuple[Plane, Plane]:
