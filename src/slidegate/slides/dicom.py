@@ -13,7 +13,7 @@ from pydicom.errors import BytesLengthException, InvalidDicomError
 
 from slidegate.slides import codecs
 from slidegate.slides.mosaic import Mosaic
-from slidegate.slides.problems import truncated
+from slidegate.slides.problems import truncated, unreadable
 from slidegate.slides.units import Rgb
 
 _PIXEL_DATA = b"\xe0\x7f\x10\x00OB\x00\x00\xff\xff\xff\xff"
@@ -57,7 +57,7 @@ def _is_full_grid(header: Dataset) -> bool:
 
 
 def _mosaic(header: Dataset, file: BinaryIO) -> Mosaic | None:
-    encaps.parse_basic_offsets(file)
+    listed = encaps.parse_basic_offsets(file)
     count, starts = encaps.parse_fragments(file)
     descriptor = file.fileno()
 
@@ -67,6 +67,9 @@ def _mosaic(header: Dataset, file: BinaryIO) -> Mosaic | None:
 
     if count < int(header.NumberOfFrames) or sum(span(-1)) > os.fstat(descriptor).st_size:
         raise truncated()
+    # OpenSlide trusts this table, and crashes the process if it points into the wrong place.
+    if not {starts[0] + offset for offset in listed} <= set(starts):
+        raise unreadable("its table of frames is damaged")
     size = (header.TotalPixelMatrixColumns, header.TotalPixelMatrixRows)
     frame = (header.Columns, header.Rows)
     # With YBR_ICT and YBR_RCT, JPEG 2000 itself converts to RGB.

@@ -19,7 +19,8 @@ EncodedLevel = tuple[tuple[int, int], Iterable[bytes]]
 
 TILE = 256
 _COMPRESSION = {"jpeg": 7, "jpeg_rgb": 7, "jpeg2000": 33005, "jpeg2000_ycbcr": 33003}
-_JPEG2000_DECIBELS = 38
+# About the same error in RGB.
+_DECIBELS = {"jpeg2000": 38, "jpeg2000_ycbcr": 42}
 
 
 def write_slide(
@@ -80,5 +81,5 @@ def _encode(tile: Rgb, coding: Coding, jpeg_quality: int) -> bytes | bytearray:
     if coding == "jpeg2000_ycbcr":
         tile = np.ascontiguousarray(cv2.cvtColor(tile, cv2.COLOR_RGB2YCrCb)[..., [0, 2, 1]], "u1")
     return imagecodecs.jpeg2k_encode(
-        tile, _JPEG2000_DECIBELS, codecformat="j2k", reversible=False, mct=coding == "jpeg2000"
+        tile, _DECIBELS[coding], codecformat="j2k", reversible=False, mct=coding == "jpeg2000"
     )
