@@ -14,7 +14,7 @@ from slidegate.slides.units import Rgb
 _TARGET_STAINS = np.array([[0.5626, 0.2159], [0.7201, 0.8012], [0.4062, 0.5581]])
 _TARGET_STRENGTHS = np.array([1.9705, 1.0308])
 _DENSITY = -np.log((np.arange(256, dtype=np.float32) + 1) / 256)
-_LEAST_DENSITY = 0.3
+_LEAST_DENSITY = 0.2  # Above that of tinted glass.
 _FEWEST_PIXELS = 500
 _LEAST_ANGLE = np.radians(3)
 

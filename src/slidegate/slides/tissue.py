@@ -24,7 +24,7 @@ _COARSEST_FOR_BLUR = 10.0  # Beyond it nuclei merge, and dense tissue looks smoo
 _CELL = Microns(16)  # Colour is judged over several nuclei and what lies between them.
 _GAP = Microns(80)  # Narrower gaps, such as fat cells and vessels, belong to the tissue.
 _SPECK = Microns(48)
-_INK_REACH = Microns(1500)
+_COLOURED_INK_REACH, _BLACK_INK_REACH = Microns(3000), Microns(1500)
 _LEAST_STAIN = 0.03
 
 
@@ -122,20 +122,18 @@ def _glass_colour(cells: _Cells, darkest: Plane, brightest: Plane) -> Plane:
 def _ink(cells: _Cells, density: Plane, darkest: Plane, brightest: Plane) -> Mask:
     """Thin ink over tissue has a stain's colour, so it counts only beside unmistakable ink."""
     red, green, blue = cv2.split(density)
-    kinds = [
-        # Green and blue: no H&E absorbs more red than green.
-        (red > 1.15 * green + 0.1, (red > 0.9 * green) & (red > 0.15)),
-        # Red: purer than blood.
-        ((green - red > 1.7) & (blue - red > 1.4), (blue - red > 0.35) & (blue > 0.62 * green)),
-        # Black.
-        (brightest < 45, (brightest < 135) & (brightest - darkest < 55)),
-    ]
+    # No H&E absorbs more red than green.
+    cool = red > 1.15 * green + 0.1, (red > 0.9 * green) & (red > 0.15)
+    # Purer than blood.
+    warm = (green - red > 1.7) & (blue - red > 1.4), (blue - red > 0.35) & (blue > 0.62 * green)
+    black = brightest < 45, (brightest < 135) & (brightest - darkest < 55)
+    kinds = [(cool, _COLOURED_INK_REACH), (warm, _COLOURED_INK_REACH), (black, _BLACK_INK_REACH)]
     ink = np.zeros(red.shape, bool)
-    for certain, possible in kinds:
+    for (certain, possible), reach in kinds:
         if (seeds := cells.morph(certain, cv2.MORPH_OPEN, _SPECK)).any():
             distance = cv2.distanceTransform((~seeds).view(np.uint8), cv2.DIST_L2, 3)
             strokes = cells.morph(possible | seeds, cv2.MORPH_OPEN, _SPECK)
-            ink |= _touching(strokes & (distance * cells.side < _INK_REACH), seeds)
+            ink |= _touching(strokes & (distance * cells.side < reach), seeds)
     return cells.morph(ink, cv2.MORPH_DILATE, _GAP)
 
 

@@ -100,7 +100,7 @@ def test_a_series_with_a_broken_file_is_not_read_from_its_coarser_levels(tmp_pat
 
 def test_a_wrong_table_of_frames_is_refused(tmp_path, files):
     data = bytearray(files["1-1.dcm"])
-    data[data.index(b"\xfe\xff\x00\xe0") + 8 + 4 * 4] += 1
+    data[data.index(b"\xe0\x7f\x10\x00") + 12 + 8 + 4 * 4] += 1
     (tmp_path / "a.dcm").write_bytes(data)
     assert "table of frames" in problem_of(tmp_path / "a.dcm")
 
