@@ -16,6 +16,16 @@ class InputError(SlidegateError):
     exit_code = 2
 
 
+class AuditError(InputError):
+    """The labels have errors, which the audit lists."""
+
+
+class NotPassedError(SlidegateError):
+    """No model has a passing verdict that still holds."""
+
+    exit_code = 3
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the nearest known word or, if none is near, all of them."""
     choices = {choice.casefold(): choice for choice in known}

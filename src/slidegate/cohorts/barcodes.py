@@ -35,7 +35,7 @@ _SITES = {
     "Penrose": "81",
     "Roswell Park": "65",
     "Sao Paulo": "TQ",
-    # HT is listed as "Case Western - St Joes": St. Joseph's tissue, sent through Case Western.
+    # HT is listed as "Case Western - St Joes", and counts as St. Joseph's.
     "St. Joseph's": "32 RR HT",
     "Swedish": "74",
     "Thomas Jefferson": "76 CS",

@@ -14,7 +14,7 @@ from slidegate.files import atomic
 
 MAX_MEGABYTES = 200
 _HEADER_SEARCH_ROWS = 50
-_WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls"}
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
 
 Grid = list[list[str]]
@@ -31,10 +31,7 @@ def read_table(path: Path, *, expect: Iterable[str], sheet: str | None = None) -
     Cells are stripped text, "" when empty. The index is the row's number in the file.
     """
     expected = list(expect)
-    if not path.is_file():
-        raise InputError(f"The table {path} does not exist.")
-    if path.stat().st_size > MAX_MEGABYTES * 2**20:
-        raise InputError(f"{path.name} is larger than {MAX_MEGABYTES} MB, the limit for a table.")
+    require_table(path)
     keys = {header_key(name) for name in expected}
     is_workbook = path.suffix.lower() in _WORKBOOKS
     grid = _read_workbook(path, keys, sheet) if is_workbook else _read_text(path, keys)
@@ -43,10 +40,17 @@ def read_table(path: Path, *, expect: Iterable[str], sheet: str | None = None) -
         first = next((row for row in grid if any(row)), [])
         raise InputError(
             f"{path.name} has no column named {listing(expected, limit=8)}. Its first row holds: "
-            f"{listing(filter(None, first), limit=8) or 'nothing'}. Rename the column, or name it "
-            "under the cohort's `columns`."
+            f"{listing(filter(None, first), limit=8) or 'nothing'}. Rename the column or, in a label "
+            "table, name it under the cohort's `columns`."
         )
     return _below_header(grid, header_row, path.name)
+
+
+def require_table(path: Path) -> None:
+    if not path.is_file():
+        raise InputError(f"The table {path} does not exist.")
+    if path.stat().st_size > MAX_MEGABYTES * 2**20:
+        raise InputError(f"{path.name} is larger than {MAX_MEGABYTES} MB, the limit for a table.")
 
 
 def find_columns(table: pd.DataFrame, names: Iterable[str]) -> list[str]:
@@ -101,7 +105,9 @@ def _read_text(path: Path, keys: set[str]) -> Grid:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise InputError(f"{path.name} is not UTF-8 text. Save it as CSV UTF-8 or .xlsx.") from error
+        raise InputError(
+            f"{path.name} is not UTF-8 text. Save it as CSV UTF-8 or .xlsx."
+        ) from error
     head = text.split("\n", _HEADER_SEARCH_ROWS)[:_HEADER_SEARCH_ROWS]
 
     def header_width(separator: str) -> int:
@@ -117,7 +123,9 @@ def _read_text(path: Path, keys: set[str]) -> Grid:
         for row in csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=True):
             grid.append([_clean(cell) for cell in row])
     except csv.Error as error:
-        raise InputError(f"{path.name}, row {len(grid) + 1}: check its quotes ({error}).") from error
+        raise InputError(
+            f"{path.name}, row {len(grid) + 1}: check its quotes ({error})."
+        ) from error
     return grid
 
 
@@ -141,7 +149,7 @@ def _read_workbook(path: Path, keys: set[str], sheet: str | None) -> Grid:
 
 
 def _read_sheet(workbook: CalamineWorkbook, name: str) -> Grid:
-    sheet = workbook.get_sheet_by_name(name)
+    sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
     grid = [[_clean(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
     # A cell merged down a column speaks for each of its rows.
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:

@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails
 
 from slidegate.errors import suggest
 
@@ -35,3 +43,20 @@ class Section(BaseModel):
             if key not in known:
                 raise ValueError(f"unknown key '{key}'. {suggest(str(key), known)}")
         return data
+
+
+def problems_of(error: ValidationError) -> list[str]:
+    """A line for each problem, which starts with its dotted key."""
+    return list(dict.fromkeys(_describe(problem) for problem in error.errors()))
+
+
+def _describe(problem: ErrorDetails) -> str:
+    where = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
+    message = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "missing":
+        message = "this key is required"
+    elif problem["type"] == "model_type":
+        message = "expected keys and values here"
+    elif problem["type"] != "value_error" and isinstance(problem["input"], str):
+        message += f", not '{problem['input']}'"
+    return f"{where}: {message}" if where else message

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
-from slidegate.study.base import Section
+from slidegate.study.base import OneOrMore, Section
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
@@ -39,23 +39,50 @@ class Encoder(Section):
 
 
 class Model(Section):
-    name: Literal["m3c2"] = "m3c2"
+    name: Literal[
+        "m3c2", "abmil", "clam", "transmil", "minet_max", "minet_mean", "logistic", "constant"
+    ] = "m3c2"
     width: int = Field(512, ge=32, le=2048, multiple_of=32)
     dropout: Share = 0.1
-    graph_alpha: float = Field(0.1, ge=0, le=1)
-    """Share of the label graph in the marker features."""
+    magnification: Literal["both", "high", "low"] = "both"
+    column: str | None = None
+    """For `logistic`: predict from this table column alone, without the slide."""
+    penalty: NonNegativeFloat = 0.1
+    """For `logistic`: weight of the squared coefficients in the loss."""
+
+    fusion: Literal["disentangle", "concatenate", "add"] = "disentangle"
+    """How M3C2 joins the two magnifications."""
     disentanglement: NonNegativeFloat = 1.0
     """Weight of the disentanglement loss."""
+    disentanglement_form: Literal["full", "v1", "v2"] = "full"
+    """v1 drops the term between the independent features, v2 those with the shared ones."""
+    pooling: Literal["attention", "mean"] = "attention"
+    graph_alpha: float = Field(0.1, ge=0, le=1)
+    """Share of the label graph in the marker features."""
     label_correlation: NonNegativeFloat = 0.1
     """Weight of the LC loss."""
     confidence: NonNegativeFloat = 0.1
     """Weight of the DCC loss."""
-    modulation: bool = True
-    """Whether CMG-Modu edits the diagnosis gradients."""
+    modulation: Literal["guided", "unguided", "unscaled", "none"] = "guided"
+    """How CMG-Modu edits the diagnosis gradients."""
+    without: OneOrMore[Literal["histology", "marker"]] = []
+    """Roles whose tasks M3C2 does not learn. Their branches still feed the diagnosis."""
+
+    @property
+    def reads_slides(self) -> bool:
+        return self.name != "constant" and self.column is None
+
+    @model_validator(mode="after")
+    def _column_suits_the_model(self) -> Self:
+        if self.column and self.name != "logistic":
+            raise ValueError("'column' applies to the logistic model only")
+        return self
 
 
 class Training(Section):
     seed: Seed = 0
+    repeats: int = Field(1, ge=1, le=100)
+    """Models to train on each fold, with seeds counted up from `seed`."""
     epochs: PositiveInt = 30
     batch_size: PositiveInt = 16
     """Slides per update, over all workers."""
@@ -68,6 +95,9 @@ class Training(Section):
     """Share of input features that are hidden in each training step."""
     averaging_epochs: NonNegativeFloat = 0.0
     """The model kept is a moving average of the weights over about this many epochs."""
+
+    precision: Literal["auto", "float32"] = "auto"
+    """`auto` uses bfloat16 where the hardware is faster with it."""
 
     @model_validator(mode="after")
     def _warmup_ends(self) -> Self:

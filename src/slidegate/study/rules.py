@@ -9,6 +9,8 @@ from slidegate.study.base import Name, Section
 GateMetric = Literal[
     "auroc", "accuracy", "balanced_accuracy", "sensitivity", "specificity", "f1", "brier"
 ]
+MIN_PATIENTS = 5
+"""In each class that a rule needs."""
 _FLATTERING = "a constant answer scores well on it when one class dominates"
 _REFUSED = {
     "micro_auroc": _FLATTERING,
@@ -34,6 +36,14 @@ class Rule(Section):
         if self.at_least is not None:
             return value >= self.at_least
         return self.at_most is not None and value <= self.at_most
+
+    def support(self, patients: dict[str, int]) -> int:
+        """Return the size of the smallest group that the metric needs, given each class's size."""
+        target = self.class_name or (list(patients)[1] if len(patients) == 2 else None)
+        if target is None or self.metric in {"accuracy", "balanced_accuracy", "brier"}:
+            return min(patients.values())
+        own, rest = patients[target], sum(patients.values()) - patients[target]
+        return {"sensitivity": own, "specificity": rest}.get(self.metric, min(own, rest))
 
     def __str__(self) -> str:
         subject = " ".join(filter(None, [self.task, self.class_name, self.metric]))

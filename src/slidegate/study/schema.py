@@ -1,19 +1,30 @@
 """The study file."""
 
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from slidegate.errors import suggest
-from slidegate.study.base import Name, OneOrMore, Section
+from slidegate.study.base import Name, OneOrMore, Section, problems_of
 from slidegate.study.cohort import Cohort
 from slidegate.study.learning import Encoder, Model, Split, Training
+from slidegate.study.overrides import expand_ablations, with_value
 from slidegate.study.rules import Rule
 from slidegate.study.scheme import UNKNOWN, Scheme
 from slidegate.study.tiles import Tiles
 
-ID_COLUMNS = ("patient_id", "slide_id", "sample_id", "hospital", "mpp")
+ID_COLUMNS = ("patient_id", "slide_id", "sample_id", "hospital", "grade", "mpp")
+FULL = "full"
+"""The name of the study's own settings among its ablations."""
 
 
 class Compute(Section):
@@ -26,10 +37,19 @@ class Compute(Section):
 
 
 class Evaluation(Section):
-    strata: OneOrMore[str] = ["hospital"]
-    """Columns within which AUROC is also reported."""
+    strata: OneOrMore[str] = ["hospital", "grade"]
+    """Columns by which results are broken down, and within which AUROC is also reported."""
     max_failed_share: float = Field(0.1, ge=0, lt=1)
     """Past this share of missing or failed slides in a cohort, the evidence is insufficient."""
+
+
+class Variant(Section):
+    """The sections that an ablation can change."""
+
+    tiles: Tiles
+    encoder: Encoder
+    model: Model
+    training: Training
 
 
 class Study(Section):
@@ -42,6 +62,8 @@ class Study(Section):
     encoder: Encoder = Encoder()
     model: Model = Model()
     training: Training = Training()
+    ablations: Annotated[dict[Name, dict[str, Any]], BeforeValidator(expand_ablations)] = {}
+    """Named sets of overrides, built-in suites (`paper`, `baselines`), or a list of both."""
     compute: Compute = Compute()
     evaluation: Evaluation = Evaluation()
     gate: list[Rule] = []
@@ -58,6 +80,48 @@ class Study(Section):
     def strata(self) -> list[str]:
         within = [rule.within for rule in self.gate if rule.within]
         return list(dict.fromkeys([*self.evaluation.strata, *within]))
+
+    @property
+    def table_columns(self) -> list[str]:
+        """The columns, apart from labels, that training and evaluation read."""
+        inputs = [variant.model.column for variant in self.variants().values()]
+        return list(dict.fromkeys(["hospital", *self.strata, *filter(None, inputs)]))
+
+    def variants(self) -> dict[str, Variant]:
+        variants = {}
+        for name, overrides in ({FULL: {}} | self.ablations).items():
+            settings = self.model_dump(include=set(Variant.model_fields))
+            for key, value in overrides.items():
+                settings = with_value(settings, key, value)
+            try:
+                variants[name] = Variant.model_validate(settings)
+            except ValidationError as error:
+                raise ValueError(f"ablations.{name}: {'; '.join(problems_of(error))}") from None
+        return variants
+
+    @model_validator(mode="after")
+    def _variants_can_run(self) -> Self:
+        if FULL in self.ablations:
+            raise ValueError(f"ablations: '{FULL}' names the study's own settings")
+        imports = any(cohort.features for cohort in self.cohorts.values())
+        for name, variant in self.variants().items():
+            model, where = variant.model, "" if name == FULL else f"ablations.{name}: "
+            if model.magnification == "low" and len(variant.tiles.mpp) == 1 and not imports:
+                raise ValueError(f"{where}there is no low magnification: tiles.mpp has one value")
+            if all(task.role in model.without for task in self.labels.learnt.values()):
+                raise ValueError(f"{where}model.without leaves no task to learn")
+            changed = (variant.tiles, variant.encoder) != (self.tiles, self.encoder)
+            if imports and (changed or variant.encoder.views > 1):
+                raise ValueError(f"{where}imported features cannot be tiled or embedded anew")
+        if not self.model.reads_slides:
+            raise ValueError("model: a predictor that ignores the slides can only be an ablation")
+        for rule in self.gate:
+            if (
+                self.labels.tasks.get(rule.task)
+                and self.labels.tasks[rule.task].role in self.model.without
+            ):
+                raise ValueError(f"gate: model.without leaves out '{rule.task}'")
+        return self
 
     @field_validator("mlflow", "remote")
     @classmethod
@@ -87,7 +151,9 @@ class Study(Section):
         for mask in cohort.mask:
             self.labels.require(mask.task)
         for task, values in cohort.values.items():
-            self.labels.require(task, *(() if isinstance(values, str) else values.keys() - {UNKNOWN}))
+            self.labels.require(
+                task, *(() if isinstance(values, str) else values.keys() - {UNKNOWN})
+            )
             codings = self.labels.tasks[task].codings
             if isinstance(values, str) and values not in codings:
                 raise ValueError(f"'{task}' has no coding '{values}'. {suggest(values, codings)}")
@@ -104,3 +170,8 @@ class Study(Section):
             if rule.task in self.labels.skip:
                 raise ValueError(f"gate: '{rule.task}' is skipped, so no rule can judge it")
         return self
+
+
+def stratum_column(name: str) -> str:
+    """Where our tables keep a column of the user's, whatever it is called."""
+    return f"stratum_{name}"

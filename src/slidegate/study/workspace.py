@@ -33,6 +33,12 @@ class Workspace:
     def table_copy(self, cohort: str, part: str, table: Table) -> Path:
         return self.data / "tables" / cohort / part / PurePosixPath(table.path).name
 
+    def outputs(self) -> list[Path]:
+        """What the steps replace when they run."""
+        tables = [self.listing, self.manifest, self.labels, self.attributes, self.splits]
+        reports = [self.reports / name for name in ("audit", "slides", "comparison", "gate")]
+        return [*tables, self.data / "tables", self.audit, self.feature_index, *reports]
+
     @property
     def study_file(self) -> Path:
         return self.folder / "study.yaml"
@@ -80,6 +86,10 @@ class Workspace:
     @property
     def trials(self) -> Path:
         return self.folder / "trials"
+
+    @property
+    def latest_sweep(self) -> Path:
+        return self.trials / "latest.json"
 
     @property
     def reports(self) -> Path:

@@ -1,0 +1,236 @@
+"""Runs, models and the registry."""
+
+import os
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
+from mlflow.exceptions import MlflowException
+
+import slidegate
+from slidegate.errors import InputError, SlidegateError
+from slidegate.study.schema import Study
+from slidegate.study.workspace import Workspace
+
+CHAMPION = "champion"
+_MODEL_FOLDER = "model"
+_MODEL_NEEDS = [
+    *["h5py", "huggingface-hub", "imagecodecs", "mlflow", "numpy", "opencv-python-headless"],
+    *["openslide-bin", "openslide-python", "pandas", "pillow", "pydantic", "pydicom"],
+    *["python-calamine", "pyyaml", "safetensors", "scipy", "simplejpeg", "tifffile", "timm"],
+    *["torch", "torchvision", "transformers"],
+]
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    finished: bool
+    tags: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int
+    run_id: str
+    tags: dict[str, str]
+
+
+def tracking_uri(study: Study, workspace: Workspace) -> str:
+    return study.mlflow or f"sqlite:///{workspace.folder / 'mlflow.db'}"
+
+
+@contextmanager
+def open_store(study: Study, workspace: Workspace) -> Iterator["Store"]:
+    uri = tracking_uri(study, workspace)
+    mlflow.set_tracking_uri(uri)
+    mlflow.set_registry_uri(uri)
+    try:
+        yield Store(
+            study.name, None if uri.startswith("http") else workspace.folder / "mlartifacts"
+        )
+    except MlflowException as error:
+        raise SlidegateError(f"MLflow at {uri}: {error.message}") from error
+
+
+def serve_ui(uri: str, port: int) -> None:
+    """Become the MLflow server, so that signals reach it directly."""
+    options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port)]
+    command = [sys.executable, "-m", "mlflow", "server", "--workers", "1", "--no-serve-artifacts"]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    os.execve(sys.executable, [*command, *options], environment)
+
+
+class Store:
+    """A study's experiment and registered model, both named after it."""
+
+    def __init__(self, name: str, artifacts: Path | None) -> None:
+        self.name, self._artifacts = name, artifacts
+        self._client = mlflow.MlflowClient()
+
+    def find_runs(self, **tags: str) -> list[Run]:
+        if (experiment := self._client.get_experiment_by_name(self.name)) is None:
+            return []
+        query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
+        runs = self._client.search_runs([experiment.experiment_id], query, max_results=50_000)
+        return [_run(run) for run in runs]
+
+    def get_run(self, run_id: str) -> Run:
+        try:
+            return _run(self._client.get_run(run_id))
+        except MlflowException as error:
+            if error.error_code not in {"RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"}:
+                raise
+            raise InputError(
+                f"MLflow at {mlflow.get_tracking_uri()} has no run '{run_id}'."
+            ) from error
+
+    def create_run(
+        self,
+        name: str,
+        *,
+        tags: Mapping[str, str],
+        params: Mapping[str, object],
+        datasets: Mapping[str, str],
+        started: float | None = None,
+    ) -> str:
+        """`datasets` maps cohorts to their roles. The tags must hold `data_version`."""
+        experiment = self._client.get_experiment_by_name(self.name)
+        location = self._artifacts and self._artifacts.as_uri()
+        experiment_id = (
+            experiment.experiment_id
+            if experiment
+            else self._client.create_experiment(self.name, location)
+        )
+        run_id = self._client.create_run(
+            experiment_id, _milliseconds(started), dict(tags), name
+        ).info.run_id
+        self._client.log_batch(
+            run_id, params=[Param(key, str(value)) for key, value in params.items()]
+        )
+        inputs = [
+            DatasetInput(
+                Dataset(cohort, tags["data_version"], "code", '{"tags": {}}'),
+                [InputTag("mlflow.data.context", role)],
+            )
+            for cohort, role in datasets.items()
+        ]
+        self._client.log_inputs(run_id, inputs)
+        return str(run_id)
+
+    def end_run(self, run_id: str, status: str, ended: float | None = None) -> None:
+        self._client.set_terminated(run_id, status, _milliseconds(ended))
+
+    def end_abandoned_runs(self, **tags: str) -> None:
+        if experiment := self._client.get_experiment_by_name(self.name):
+            query = " and ".join(
+                ["status = 'RUNNING'", *(f"tags.`{k}` = '{v}'" for k, v in tags.items())]
+            )
+            for run in self._client.search_runs([experiment.experiment_id], query):
+                self.end_run(run.info.run_id, "KILLED")
+
+    def log_metrics(self, run_id: str, steps: Iterable[Mapping[str, float]]) -> None:
+        now = _milliseconds(None)
+        metrics = [
+            Metric(key, value, now, step)
+            for step, values in enumerate(steps)
+            for key, value in values.items()
+        ]
+        self._client.log_batch(run_id, metrics=metrics)
+
+    def set_tags(self, run_id: str, tags: Mapping[str, str]) -> None:
+        for key, value in tags.items():
+            self._client.set_tag(run_id, key, value)
+
+    def log_files(self, run_id: str, paths: Iterable[Path]) -> None:
+        for path in paths:
+            self._client.log_artifact(run_id, str(path))
+
+    def download(self, run_id: str, name: str, folder: Path) -> Path:
+        return Path(self._client.download_artifacts(run_id, name, str(folder)))
+
+    def log_model(self, run_id: str, folder: Path) -> str:
+        """Store a packaged model as a pyfunc, with this package's code. Returns its URI."""
+        from mlflow.models import ModelSignature
+        from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+
+        signature = ModelSignature(
+            Schema([ColSpec("string", "slide")]),
+            params=ParamSchema([ParamSpec("mpp", "double", 0.0)]),
+        )
+        experiment_id = self._client.get_run(run_id).info.experiment_id
+        model = self._client.create_logged_model(experiment_id, self.name, source_run_id=run_id)
+        with tempfile.TemporaryDirectory() as scratch:
+            saved = Path(scratch) / "pyfunc"
+            mlflow.pyfunc.save_model(
+                saved,
+                python_model=str(Path(__file__).with_name("mlflow_model.py")),
+                artifacts={"model": str(shutil.copytree(folder, Path(scratch) / _MODEL_FOLDER))},
+                code_paths=[str(Path(slidegate.__file__).parent)],
+                signature=signature,
+                pip_requirements=[
+                    f"{name}=={version(name).split('+')[0]}" for name in _MODEL_NEEDS
+                ],
+            )
+            self._client.log_model_artifacts(model.model_id, str(saved))
+        self._client.finalize_logged_model(model.model_id, "READY")
+        self._client.log_outputs(run_id, [mlflow.entities.LoggedModelOutput(model.model_id, 0)])
+        return f"models:/{model.model_id}"
+
+    @contextmanager
+    def model_folder(self, uri: str) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                saved = mlflow.artifacts.download_artifacts(uri, dst_path=scratch)
+            except (MlflowException, OSError) as error:
+                raise InputError(f"There is no model at {uri}: {error}") from error
+            yield Path(saved) / "artifacts" / _MODEL_FOLDER
+
+    def versions(self) -> list[Version]:
+        """Newest first."""
+        found = self._client.search_model_versions(f"name = '{self.name}'")
+        versions = [Version(int(v.version), v.run_id, dict(v.tags)) for v in found]
+        return sorted(versions, key=lambda version: -version.number)
+
+    def register(self, model_uri: str, run_id: str) -> int:
+        if not self._registered():
+            self._client.create_registered_model(
+                self.name, description="For research use, not for diagnosis."
+            )
+        model_id = model_uri.removeprefix("models:/")
+        return int(
+            self._client.create_model_version(
+                self.name, model_uri, run_id, model_id=model_id
+            ).version
+        )
+
+    def tag_version(self, number: int, tags: Mapping[str, str]) -> None:
+        for key, value in tags.items():
+            self._client.set_model_version_tag(self.name, str(number), key, value)
+
+    def champion(self) -> int | None:
+        aliases = self._client.get_registered_model(self.name).aliases if self._registered() else {}
+        return int(aliases[CHAMPION]) if CHAMPION in aliases else None
+
+    def crown(self, number: int) -> None:
+        self._client.set_registered_model_alias(self.name, CHAMPION, str(number))
+
+    def _registered(self) -> bool:
+        return bool(self._client.search_registered_models(f"name = '{self.name}'"))
+
+
+def _run(run: Any) -> Run:
+    return Run(run.info.run_id, run.info.status == "FINISHED", dict(run.data.tags))
+
+
+def _milliseconds(seconds: float | None) -> int:
+    return int(1000 * (seconds or time.time()))

@@ -1,0 +1,177 @@
+"""Work on a Ray cluster: many independent calls, or one call on a team of workers."""
+
+import os
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from slidegate.errors import InputError, SlidegateError
+from slidegate.progress import EVENTS_VARIABLE
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_ONE_MACHINE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+_KEPT_FROM_HOME = (".aws", ".cache", ".local")
+_RESTARTS = 2
+# Bags and weights travel as files, so Ray's default of a third of the memory would lie idle.
+_OBJECT_STORE_BYTES = 500_000_000
+
+
+class WorkerError(SlidegateError):
+    """A call raised, or its process died."""
+
+
+@dataclass(frozen=True)
+class Cluster:
+    cpus: int
+    gpus: int
+    smallest_node: int
+    """In CPUs."""
+
+    def spread(
+        self,
+        function: Callable[[T], R],
+        items: Sequence[T],
+        *,
+        cpus: int,
+        gpus: float = 0,
+        retries: int = _RESTARTS,
+    ) -> Iterator[tuple[T, R | SlidegateError]]:
+        """Yield each item with its result or its error, as they finish."""
+        import ray
+
+        cpus = max(min(cpus, self.smallest_node), 1)
+        # max_calls=0 keeps GPU processes alive, and with them their loaded models.
+        remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=0, max_retries=retries)(_call)
+        events, shared = os.environ.get(EVENTS_VARIABLE, ""), ray.put(function)
+        pending = {remote.remote(shared, item, cpus, events): item for item in items}
+        while pending:
+            (done,), _ = ray.wait(list(pending))
+            item = pending.pop(done)
+            try:
+                yield item, ray.get(done)
+            except ray.exceptions.RayError as error:
+                yield item, _plain(error)
+
+    def together(
+        self, function: Callable[[T], None], item: T, *, workers: int, storage: Path
+    ) -> SlidegateError | None:
+        """Call the function on each worker of a Ray Train team, again if one of them dies.
+
+        Returns the error, if it fails for good.
+        """
+        from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+        from ray.train.torch import TorchTrainer
+
+        require_room(workers, self.cpus, self.gpus)
+        # Workers cannot span nodes, so the share is that of the smallest.
+        per_node = -(-workers * self.smallest_node // self.cpus)
+        cpus = max(self.smallest_node // per_node, 1)
+        resources = {"CPU": cpus} | ({"GPU": 1} if self.gpus else {})
+        call = partial(_call, function, item, cpus, os.environ.get(EVENTS_VARIABLE, ""))
+        trainer = TorchTrainer(
+            lambda: call(),
+            scaling_config=ScalingConfig(
+                num_workers=workers, use_gpu=bool(self.gpus), resources_per_worker=resources
+            ),
+            # Under a name that it has seen, Ray Train would hand back the old run.
+            run_config=RunConfig(
+                uuid.uuid4().hex, str(storage), failure_config=FailureConfig(_RESTARTS)
+            ),
+        )
+        try:
+            trainer.fit()
+        except TrainingFailedError as error:
+            return _plain(error)
+        return None
+
+
+def require_room(workers: int, cpus: int, gpus: int = 0) -> None:
+    """Ray would wait for ever for workers that do not fit."""
+    if workers > min(cpus, gpus or cpus):
+        have = f"{gpus} GPUs" if 0 < gpus < workers else f"{cpus} CPUs"
+        raise InputError(f"compute.workers is {workers}, but there are only {have}. Lower it.")
+
+
+@contextmanager
+def ray_cluster(address: str | None = None) -> Iterator[Cluster]:
+    """Join a running cluster, or start one that listens on loopback and ends with the block."""
+    with ExitStack() as stack:
+        options: dict[str, Any] = {"address": address or "local"}
+        if address is None or address.startswith(("127.0.0.1:", "localhost:")):
+            stack.enter_context(_environment(_ONE_MACHINE))
+        if address is None:
+            # In /tmp, because Ray's socket paths must be short.
+            scratch = stack.enter_context(
+                tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True)
+            )
+            stack.enter_context(_environment({"HOME": str(private_home(Path(scratch)))}))
+            options |= {
+                "_temp_dir": scratch,
+                "include_dashboard": False,
+                "object_store_memory": _OBJECT_STORE_BYTES,
+            }
+        import ray
+
+        try:
+            ray.init(**options)
+        except ConnectionError as error:
+            raise SlidegateError(f"There is no Ray cluster at {address}.") from error
+        stack.callback(ray.shutdown)
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        sizes = [int(node["CPU"]) for node in nodes if node.get("CPU")]
+        if not sizes:
+            raise SlidegateError(f"The Ray cluster at {address} has no node with a CPU.")
+        yield Cluster(sum(sizes), int(sum(node.get("GPU", 0) for node in nodes)), min(sizes))
+
+
+def private_home(folder: Path) -> Path:
+    """Ray asks cloud metadata addresses about the machine unless its home holds this file."""
+    home = folder / "home"
+    home.mkdir()
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    for name in _KEPT_FROM_HOME:
+        if (Path.home() / name).exists():
+            (home / name).symlink_to(Path.home() / name)
+    return home
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def _call(function: Callable[[T], R], item: T, threads: int, events: str) -> R:
+    import torch
+
+    torch.set_num_threads(threads)
+    os.environ[EVENTS_VARIABLE] = events
+    return function(item)
+
+
+def _plain(error: Exception) -> SlidegateError:
+    cause = getattr(error, "cause", None)
+    if isinstance(cause, SlidegateError):
+        return cause
+    print(error)  # The traceback, for the log.
+    lines = str(error).strip().splitlines()
+    return WorkerError(f"A worker failed: {repr(cause) if cause else lines[-1]}")

@@ -1,0 +1,81 @@
+"""What every command does around its work: load, lock, log, and turn failures into exit codes."""
+
+import json
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+from filelock import FileLock, Timeout
+
+from slidegate.cli import printing
+from slidegate.cli.terminal import showing_progress
+from slidegate.errors import AuditError, SlidegateError
+from slidegate.privacy import stay_private
+from slidegate.steps.results import AuditResult
+from slidegate.steps.stages import OVERRIDES_VARIABLE
+from slidegate.study.loading import load_study
+from slidegate.study.schema import Study
+from slidegate.study.setup import protect_users_files
+from slidegate.study.workspace import Workspace
+
+_INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class Session:
+    workspace: Workspace
+    study: Study
+
+
+@contextmanager
+def reporting_failures(as_json: bool, workspace: Workspace | None = None) -> Iterator[None]:
+    stay_private()
+    try:
+        yield
+    except KeyboardInterrupt:
+        print(
+            "Interrupted. Finished work is kept: run the command again to carry on.",
+            file=sys.stderr,
+        )
+        raise typer.Exit(_INTERRUPTED) from None
+    except (SlidegateError, OSError) as error:
+        code = error.exit_code if isinstance(error, SlidegateError) else 1
+        document: dict[str, object] = {"error": str(error), "exit_code": code}
+        if isinstance(error, AuditError) and workspace:
+            audit = AuditResult.read(workspace)
+            document |= audit.model_dump(mode="json")
+            if not as_json:
+                printing.show(audit)
+        if as_json:
+            print(json.dumps(document, indent=1))
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(code) from None
+
+
+@contextmanager
+def session(
+    path: Path, overrides: list[str] | None, as_json: bool, *, writes: bool = True
+) -> Iterator[Session]:
+    workspace = Workspace.at(path)
+    with reporting_failures(as_json, workspace), ExitStack() as stack:
+        study = load_study(workspace.study_file, overrides or [])
+        os.environ[OVERRIDES_VARIABLE] = json.dumps(overrides or [])
+        if writes:
+            protect_users_files(study, workspace)
+            try:
+                stack.enter_context(FileLock(workspace.state / "lock", timeout=0))
+            except Timeout:
+                raise SlidegateError(f"Another command is working in {workspace.folder}.") from None
+        stack.enter_context(showing_progress(workspace.log))
+        try:
+            yield Session(workspace, study)
+        except (SlidegateError, OSError):
+            raise
+        except Exception as error:
+            traceback.print_exc()
+            raise SlidegateError(f"{error!r}. The traceback is in {workspace.log}.") from error

@@ -1,0 +1,171 @@
+"""The audit: every suite of checks, and the checks on cohorts as a whole."""
+
+import pandas as pd
+
+from slidegate.cohorts.assembly import Assembly
+from slidegate.cohorts.audit_rows import identity_suite, label_suite, value_suite
+from slidegate.cohorts.checks import Check, Suite, between, one_of
+from slidegate.cohorts.findings import CohortCounts
+from slidegate.cohorts.labels import patient_labels
+from slidegate.errors import listing
+from slidegate.study.rules import MIN_PATIENTS
+from slidegate.study.schema import Study
+from slidegate.study.scheme import UNKNOWN
+
+_MIN_TO_TRAIN = 3
+# With this many patients, a true GISTIC column all but surely holds a 0 or a -2.
+_ENOUGH_CALLS = 10
+
+
+def audit_suites(assembly: Assembly, checksums: pd.Series, study: Study) -> list[Suite]:
+    counts = count_cohorts(assembly, study)
+    suites = [
+        identity_suite(assembly, checksums, study),
+        value_suite(assembly, study),
+        label_suite(assembly, study),
+        _copy_number_suite(assembly, study),
+        _file_suite(assembly),
+        _training_suite(counts, study),
+        _gate_suite(counts, study),
+        _choice_suite(assembly),
+    ]
+    return [suite for suite in suites if not suite.table.empty]
+
+
+def count_cohorts(assembly: Assembly, study: Study) -> dict[str, CohortCounts]:
+    counts = {}
+    used = assembly.readings[["cohort", "task", "column"]].drop_duplicates()
+    for name, cohort in study.cohorts.items():
+        own = assembly.labels["cohort"] == name
+        patients = patient_labels(assembly.labels[own], list(study.labels.tasks))
+        columns = used[used["cohort"] == name].groupby("task")["column"]
+        counts[name] = CohortCounts(
+            role=cohort.role,
+            rows_in_table=len(assembly.listed[name]),
+            patients_in_table=assembly.listed[name].nunique(),
+            slides=(assembly.labels.loc[own, "slide_id"] != "").sum(),
+            patients=len(patients),
+            slides_found=(assembly.slides.loc[own, "path"] != "").sum(),
+            classes={
+                task: {c or UNKNOWN: (patients[task] == c).sum() for c in [*spec.classes, ""]}
+                for task, spec in study.labels.tasks.items()
+            },
+            columns={task: list(headers) for task, headers in columns},
+        )
+    return counts
+
+
+def _copy_number_suite(assembly: Assembly, study: Study) -> Suite:
+    rows = []
+    for (cohort, task, file, column), cells in assembly.readings.groupby(
+        ["cohort", "task", "file", "column"]
+    ):
+        declared = study.cohorts[cohort].values.get(task, {})
+        said = isinstance(declared, str) or any(
+            word.lstrip("+-").isdigit() for words in declared.values() for word in words
+        )
+        numeric = cells[cells["key"].str.fullmatch(r"-?\d+")]
+        calls = set(numeric["key"].astype(int))
+        if study.labels.tasks[task].gistic and calls and not said:
+            only_gains = min(calls) >= 0 and max(calls) > 0
+            enough = numeric["patient_id"].nunique() >= _ENOUGH_CALLS
+            two_state = not calls & {0, -2} and (enough or calls == {-1, 1})
+            rows.append((file, column, listing(sorted(calls)), not (only_gains or two_state)))
+    check = Check(
+        "not GISTIC",
+        "error",
+        one_of("fits_gistic", True),
+        "'{column}' holds only {calls}, which cannot be GISTIC calls (-2 to 2, with 0 for normal)",
+        "Name the coding in the cohort's `values`, as in {cdkn: loss_or_none}, {cdkn: copies} or, "
+        "if it is GISTIC after all, {cdkn: gistic}. Or `join` a GISTIC table.",
+    )
+    table = pd.DataFrame(rows, columns=["file", "column", "calls", "fits_gistic"])
+    return Suite("copy-number", table, [check])
+
+
+def _file_suite(assembly: Assembly) -> Suite:
+    check = Check(
+        "slides without rows",
+        "warning",
+        one_of("listed", True),
+        "no row for {path}",
+        "They are not used. If they should be, add rows or set the cohort's `match`.",
+    )
+    return Suite("files", assembly.strays.rename(columns={"folder": "file"}), [check])
+
+
+def _training_suite(counts: dict[str, CohortCounts], study: Study) -> Suite:
+    rows = []
+    internal = study.named("internal")
+    for name, task in study.labels.learnt.items() if internal else ():
+        sizes = {c: sum(counts[n].classes[name][c] for n in internal) for c in task.classes}
+        trainable = sum(size >= _MIN_TO_TRAIN for size in sizes.values())
+        smallest = min(sizes.values()) if trainable >= 2 else None
+        rows.append((listing(internal), name, _patients(sizes), trainable, smallest))
+    checks = [
+        Check(
+            "too few patients to train",
+            "error",
+            between("trainable_classes", low=2),
+            "{task} has {sizes}",
+            f"A task needs two classes of {_MIN_TO_TRAIN} patients or more. Name its column under "
+            "the cohort's `columns`, or list the task under `labels.skip`.",
+        ),
+        Check(
+            "small class",
+            "warning",
+            between("smallest_class", low=MIN_PATIENTS),
+            "{task} has {sizes}",
+            "The model will learn little about the smallest class.",
+        ),
+    ]
+    table = pd.DataFrame(
+        rows, columns=["file", "task", "sizes", "trainable_classes", "smallest_class"]
+    )
+    return Suite("training", table.astype({"smallest_class": float}), checks)
+
+
+def _gate_suite(counts: dict[str, CohortCounts], study: Study) -> Suite:
+    rows: list[dict[str, object]] = []
+    for cohort in study.named("external"):
+        for name, task in study.labels.learnt.items():
+            sizes = {c: counts[cohort].classes[name][c] for c in task.classes}
+            scarce = {c: size for c, size in sizes.items() if size < MIN_PATIENTS}
+            row = {"file": cohort, "task": name, "sizes": _patients(scarce)}
+            rows.append(row | {"smallest_class": min(sizes.values())})
+            rules = [rule for rule in study.gate if (rule.cohort, rule.task) == (cohort, name)]
+            rows += [row | {"rule": str(r), "support": r.support(sizes)} for r in rules]
+    checks = [
+        Check(
+            "too few patients for AUROC",
+            "warning",
+            between("smallest_class", low=MIN_PATIENTS),
+            "{sizes} cannot support an AUROC rule on {task}",
+            f"A rule needs {MIN_PATIENTS} patients in each class that it measures.",
+        ),
+        Check(
+            "rule cannot pass",
+            "warning",
+            between("support", low=MIN_PATIENTS),
+            "'{rule}' rests on {sizes}",
+            "No model can pass this gate. Change the rule, or add an external cohort.",
+        ),
+    ]
+    columns = ["file", "task", "sizes", "rule", "smallest_class", "support"]
+    return Suite("gate", pd.DataFrame(rows, columns=columns), checks)
+
+
+def _choice_suite(assembly: Assembly) -> Suite:
+    check = Check(
+        "choice without effect",
+        "warning",
+        between("slides", low=1),
+        "'{action}' where {where} matches no row",
+        "Check its spelling in study.yaml.",
+    )
+    table = pd.DataFrame([decision.model_dump() for decision in assembly.decisions])
+    return Suite("choices", table.rename(columns={"cohort": "file"}), [check])
+
+
+def _patients(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{size} {name} patient{'s' * (size != 1)}" for name, size in sizes.items())

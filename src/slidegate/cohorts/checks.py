@@ -1,0 +1,72 @@
+"""The vocabulary of the audit: suites of checks on tables."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from slidegate.cohorts.findings import Finding, Severity
+from slidegate.errors import listing
+
+
+@dataclass(frozen=True)
+class Expect:
+    """A Great Expectations expectation on one column. Empty (null) cells always meet it."""
+
+    kind: str
+    column: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+
+def between(column: str, low: float | None = None, high: float | None = None) -> Expect:
+    return Expect("be_between", column, {"min_value": low, "max_value": high})
+
+
+def one_of(column: str, *values: object) -> Expect:
+    return Expect("be_in_set", column, {"value_set": list(values)})
+
+
+def none_of(column: str, *values: object) -> Expect:
+    return Expect("not_be_in_set", column, {"value_set": list(values)})
+
+
+def unique(column: str) -> Expect:
+    return Expect("be_unique", column)
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    severity: Severity
+    expect: Expect
+    case: str
+    """Describes one offending row; {names} are the table's columns."""
+    remedy: str
+
+    def finding(self, offending: pd.DataFrame) -> Finding:
+        rows: dict[tuple[str, str], dict[object, None]] = {}
+        for record in offending.to_dict("records"):
+            place = rows.setdefault((record["file"], self.case.format_map(record)), {})
+            place[record.get("row")] = None
+        return Finding(
+            check=self.name,
+            severity=self.severity,
+            count=len(offending),
+            cases=[f"{_place(file, list(at))}: {case}" for (file, case), at in rows.items()],
+            remedy=self.remedy,
+        )
+
+
+@dataclass(frozen=True)
+class Suite:
+    """Checks on one table, which has a `file` column and, where it applies, a `row`."""
+
+    name: str
+    table: pd.DataFrame
+    checks: list[Check]
+
+
+def _place(file: str, rows: list[object]) -> str:
+    if rows == [None]:
+        return file
+    return f"{file} row{'s' * (len(rows) > 1)} {listing(sorted(rows, key=int), limit=3)}"  # type: ignore[arg-type]

@@ -1,0 +1,51 @@
+"""What the audit reports."""
+
+from typing import Literal
+
+from slidegate.study.base import Section
+
+Severity = Literal["error", "warning"]
+
+
+class Finding(Section):
+    check: str
+    severity: Severity
+    count: int
+    cases: list[str]
+    """Each names the file, the rows and what is wrong there."""
+    remedy: str
+
+
+class Decision(Section):
+    """Rows that the study chose to leave out or mask."""
+
+    cohort: str
+    action: str
+    where: str
+    reason: str
+    slides: int
+    patients: int
+
+
+class CohortCounts(Section):
+    role: str
+    rows_in_table: int
+    patients_in_table: int
+    slides: int
+    """After `keep` and `exclude`, like all the counts below."""
+    patients: int
+    slides_found: int
+    classes: dict[str, dict[str, int]]
+    """Patients in each class of each task, and `unknown`."""
+    columns: dict[str, list[str]]
+    """The table's columns from which each task was read."""
+
+
+class Audit(Section):
+    cohorts: dict[str, CohortCounts]
+    findings: list[Finding]
+    decisions: list[Decision]
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "error"]

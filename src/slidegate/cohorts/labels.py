@@ -1,0 +1,111 @@
+"""Reads each task's class from a cohort's cells, and derives the tasks that have rules."""
+
+import pandas as pd
+
+from slidegate.cohorts.rows import Rows
+from slidegate.cohorts.tables import find_columns, header_key
+from slidegate.cohorts.values import UNKNOWN_KEYS, require_column, value_key, value_keys
+from slidegate.errors import InputError
+from slidegate.study.cohort import Cohort
+from slidegate.study.scheme import UNKNOWN, Scheme, Task
+
+NOT_IN_VOCABULARY = "?"
+READING_COLUMNS = ["task", "column", "file", "row", "patient_id", "value", "key", "meaning"]
+
+
+def read_task(name: str, task: Task, cohort: Cohort, rows: Rows) -> pd.DataFrame:
+    """Return a row per cell that holds the task, with its `meaning`: a class, "" or "?"."""
+    readings = []
+    for column in _columns_of(name, task, cohort, rows):
+        vocabulary = _vocabulary(name, task, cohort, column)
+        keys = value_keys(rows.cells[column])
+        file, row = rows.origins.get(column, (rows.slides["file"], rows.slides["row"]))
+        reading = rows.slides.assign(
+            task=name,
+            column=column,
+            file=file,
+            row=row,
+            value=rows.cells[column],
+            key=keys,
+            meaning=keys.map(vocabulary).fillna(NOT_IN_VOCABULARY),
+        )
+        readings.append(reading[READING_COLUMNS])
+    return pd.concat(readings) if readings else pd.DataFrame(columns=READING_COLUMNS, dtype=str)
+
+
+def classes_from(readings: pd.DataFrame, task: Task, index: pd.Index) -> pd.Series:
+    """Combine a task's columns into one class per slide, "" where it is unknown."""
+    known = readings["meaning"].replace(NOT_IN_VOCABULARY, "")
+    columns = [meanings for _, meanings in known.groupby(readings["column"])]
+    # A column left wholly empty says nothing about the others.
+    first, *others = [c for c in columns if c.any()] or [pd.Series("", index=index, dtype=str)]
+    for other in others:
+        shown = (first == task.any_column) | (other == task.any_column)
+        first = first.where(first == other, "").mask(shown, task.any_column)
+    return first.reindex(index, fill_value="")
+
+
+def derive(name: str, scheme: Scheme, labels: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+    """Return a derived task's classes, and whether each class that the table gave fits the rules."""
+    columns = [*scheme.tasks[name].inputs, name]
+    cases = list(labels[columns].itertuples(index=False, name=None))
+    results = {}
+    for case in set(cases):
+        possible = scheme.outcomes(name, dict(zip(columns, case, strict=True)))
+        given = case[-1]
+        decided = min(possible) if len(possible) == 1 else ""
+        results[case] = (given or decided, not given or given in possible)
+    table = pd.DataFrame([results[case] for case in cases], index=labels.index)
+    return table[0], table[1]
+
+
+def patient_labels(labels: pd.DataFrame, tasks: list[str]) -> pd.DataFrame:
+    """A row per patient, with the class that any of their slides gives."""
+    known = labels[tasks].where(labels[tasks] != "")
+    return known.groupby(labels["patient_id"]).first().fillna("")
+
+
+def _columns_of(name: str, task: Task, cohort: Cohort, rows: Rows) -> list[str]:
+    if name in cohort.columns:
+        columns = [require_column(rows.cells, [header]) for header in cohort.columns[name]]
+    elif task.rules:
+        columns = []  # A "Diagnosis" column may follow any edition of the classification.
+    else:
+        stand_ins = [header for coding in task.codings.values() for header in coding.columns]
+        own = find_columns(rows.cells, [name, *task.columns])
+        columns = own or find_columns(rows.cells, stand_ins)
+    file = rows.cells.attrs["file"]
+    repeated = len(set(map(header_key, columns))) < len(columns)
+    if len(columns) > 1 and (repeated or not task.any_column):
+        raise InputError(
+            f"{file}: the columns {' and '.join(map(repr, columns))} could each hold '{name}'. "
+            f"Remove one, or choose with `columns: {{{name}: HEADER}}`."
+        )
+    for column in set(columns) & rows.clashes.keys():
+        raise InputError(
+            f"{file} and {rows.clashes[column]} both have '{column}'. Under the join's `take`, "
+            "list the columns that are to come from the joined table."
+        )
+    return list(dict.fromkeys(columns))
+
+
+def _vocabulary(name: str, task: Task, cohort: Cohort, column: str) -> dict[str, str]:
+    declared = cohort.values.get(name, {})
+    implied = (c for c in task.codings.values() if header_key(column) in map(header_key, c.columns))
+    coding = task.codings[declared] if isinstance(declared, str) else next(implied, None)
+    for text, reason in coding.refuses.items() if coding else ():
+        if header_key(text) in header_key(column):
+            raise InputError(f"The column '{column}' cannot give '{name}': {reason}.")
+    vocabulary = dict.fromkeys(UNKNOWN_KEYS, "")
+    for spellings in (
+        {class_name: [class_name] for class_name in task.classes},
+        coding.values if coding else task.values,
+        {} if isinstance(declared, str) else declared,
+    ):
+        meanings: dict[str, str] = {}
+        for meaning, words in spellings.items():
+            for word in words:
+                if meanings.setdefault(value_key(word), meaning) != meaning:
+                    raise InputError(f"The values of '{name}' give '{word}' two meanings.")
+        vocabulary |= {key: "" if m == UNKNOWN else m for key, m in meanings.items()}
+    return vocabulary

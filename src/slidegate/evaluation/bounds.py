@@ -1,0 +1,107 @@
+"""One-sided 95% bounds that stay honest with few patients. Each row is one patient."""
+
+import numpy as np
+from scipy import optimize, special
+
+from slidegate.evaluation.metrics import Floats, Scored, metric, proportion, squared_errors
+
+ALPHA = 0.05
+_Z = float(special.ndtri(1 - ALPHA))
+
+
+def bound(name: str, scored: Scored, target: int | None = None) -> float:
+    """Return the bound on the worse side: the upper one for the Brier score, else the lower."""
+    size = len(scored.truth)
+    if name == "accuracy":
+        return clopper_pearson((scored.truth == scored.predicted).sum(), size)
+    if name == "brier":
+        # Errors between 0 and 1 vary no more than successes of the same mean do.
+        return 1 - clopper_pearson(size - squared_errors(scored).sum(), size)
+    targets = scored.targets(target)
+    if name == "balanced_accuracy":
+        name, targets = "sensitivity", list(range(scored.classes))
+
+    estimates = np.array([metric(name, scored, c)[0] for c in targets])
+    if name == "auroc":
+        influences = np.array([_influence(scored, c) for c in targets])
+        bounds = [
+            _newcombe(scored, c, e, i)
+            for c, e, i in zip(targets, estimates, influences, strict=True)
+        ]
+        correlation = _correlation(influences)
+    else:
+        bounds = [
+            clopper_pearson(*(rows.sum() for rows in proportion(name, scored, c))) for c in targets
+        ]
+        bounds = [2 * share / (1 + share) for share in bounds] if name == "f1" else bounds
+        # Sensitivities rest on different patients. For the others, assume the worst.
+        correlation = (
+            np.eye(len(targets)) if name == "sensitivity" else np.ones((len(targets),) * 2)
+        )
+    # A mean of classes combines their margins as it would standard errors (MOVER).
+    margins = estimates - bounds
+    return float(estimates.mean() - np.sqrt(margins @ correlation @ margins) / len(targets))
+
+
+def clopper_pearson(successes: float, trials: float) -> float:
+    return float(special.betaincinv(successes, trials - successes + 1, ALPHA)) if successes else 0.0
+
+
+def pair_counts(scored: Scored, target: int) -> tuple[Floats, Floats]:
+    """Positives and negatives in each stratum that has both."""
+    counts = np.array(
+        [np.bincount(scored.truth[g] == target, minlength=2) for g in scored.groups()]
+    )
+    negatives, positives = counts.reshape(-1, 2)[counts.reshape(-1, 2).all(axis=1)].T
+    return positives.astype(float), negatives.astype(float)
+
+
+def _newcombe(scored: Scored, target: int, estimate: float, influence: Floats) -> float:
+    """The lowest AUROC from which the estimate is within z standard errors (Newcombe 2006).
+
+    His variance assumes two classes of like spread. Where the data's own is larger, it is scaled up.
+    """
+    positives, negatives = pair_counts(scored, target)
+    pairs, others = positives * negatives, (positives + negatives) / 2 - 1
+
+    def variance(area: float) -> float:
+        shape = 1 + others * ((1 - area) / (2 - area) + area / (1 + area))
+        return float(area * (1 - area) * (pairs * shape).sum() / pairs.sum() ** 2)
+
+    if estimate == 0:
+        return 0.0
+    scale = max(1.0, influence @ influence / variance(estimate)) if estimate < 1 else 1.0
+    # Half a pair of continuity correction, since few pairs make the estimate move in jumps.
+    corrected = estimate - 0.5 / pairs.sum()
+    if corrected <= 0:
+        return 0.0
+    return float(
+        optimize.brentq(
+            lambda area: corrected - area - _Z * np.sqrt(scale * variance(area)), 0, corrected
+        )
+    )
+
+
+def _influence(scored: Scored, target: int) -> Floats:
+    """Each patient's pull on the AUROC. Their squares add up to DeLong's variance."""
+    actual, scores = scored.truth == target, scored.probabilities[:, target]
+    won, met = np.zeros(len(actual)), np.zeros(len(actual))
+    for group in scored.groups():
+        positives, negatives = group[actual[group]], group[~actual[group]]
+        for own, other, sign in ((positives, negatives, 1), (negatives, positives, -1)):
+            rivals, mine = np.sort(sign * scores[other]), sign * scores[own]
+            won[own] = (rivals.searchsorted(mine, "left") + rivals.searchsorted(mine, "right")) / 2
+            met[own] = len(other)
+    pairs = met.sum() / 2
+    sizes = np.where(actual, actual.sum(), (~actual).sum())
+    unbiased = np.sqrt(sizes / np.maximum(sizes - 1, 1))
+    return (won - met * won.sum() / met.sum()) / pairs * unbiased  # type: ignore[no-any-return]
+
+
+def _correlation(influences: Floats) -> Floats:
+    """Between the classes' AUROCs: never below 0, and 1 where it cannot be estimated."""
+    norms = np.linalg.norm(influences, axis=1)
+    scale = np.outer(norms, norms)
+    return np.divide(
+        influences @ influences.T, scale, out=np.ones_like(scale), where=scale > 0
+    ).clip(0)  # type: ignore[no-any-return]

@@ -1,0 +1,128 @@
+"""Metrics of one task. Each takes row weights (R, n), so that R resamples cost one call."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+
+PER_CLASS = ("auroc", "sensitivity", "specificity", "f1")
+OVERALL = ("accuracy", "balanced_accuracy", "brier", "calibration_error")
+AS_IN_THE_PAPER = ("weighted_sensitivity", "weighted_specificity", "micro_f1", "micro_auroc")
+_CALIBRATION_BINS = 10
+
+
+@dataclass(frozen=True)
+class Scored:
+    truth: Integers
+    """(n,) class numbers"""
+    probabilities: Floats
+    """(n, classes)"""
+    predicted: Integers
+    """(n,) class numbers"""
+    strata: NDArray[Any] | None = None
+    """(n,) If given, AUROC compares only rows of one stratum. Rows with "" are in none."""
+
+    @property
+    def classes(self) -> int:
+        return int(self.probabilities.shape[1])
+
+    def targets(self, target: int | None) -> list[int]:
+        """The classes that a metric averages over: the one named, the second of two, or all."""
+        if target is not None:
+            return [target]
+        return [1] if self.classes == 2 else list(range(self.classes))
+
+    def groups(self) -> list[Integers]:
+        if self.strata is None:
+            return [np.arange(len(self.truth))]
+        return [np.flatnonzero(self.strata == name) for name in np.unique(self.strata) if name]
+
+    def with_probabilities(self, constant: Floats, predicted: int) -> Self:
+        size = len(self.truth)
+        return type(self)(
+            self.truth, np.tile(constant, (size, 1)), np.full(size, predicted), self.strata
+        )
+
+
+def metric(
+    name: str, scored: Scored, target: int | None = None, weights: Floats | None = None
+) -> Floats:
+    """Return the metric under each row of weights, NaN where it is undefined."""
+    weights = np.ones((1, len(scored.truth))) if weights is None else weights
+    with np.errstate(invalid="ignore", divide="ignore"):
+        if name in PER_CLASS:
+            values = [_of_class(name, scored, c, weights) for c in scored.targets(target)]
+            return np.mean(values, axis=0)  # type: ignore[no-any-return]
+        return _overall(name, scored, weights)
+
+
+def proportion(
+    name: str, scored: Scored, target: int
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Return the rows that are right and the rows that count. For F1 that is the Jaccard index."""
+    actual, called = scored.truth == target, scored.predicted == target
+    counted = {"sensitivity": actual, "specificity": ~actual, "f1": actual | called}[name]
+    return counted & (actual == called), counted
+
+
+def squared_errors(scored: Scored) -> Floats:
+    """Halved, so that they lie between 0 and 1 and equal the usual ones for two classes."""
+    return np.square(scored.probabilities - np.eye(scored.classes)[scored.truth]).sum(axis=1) / 2  # type: ignore[no-any-return]
+
+
+def _of_class(name: str, scored: Scored, target: int, weights: Floats) -> Floats:
+    actual = scored.truth == target
+    if name == "auroc":
+        scores = scored.probabilities[:, target]
+        parts = [_concordance(actual[g], scores[g], weights[:, g]) for g in scored.groups()]
+        concordant, pairs = sum(parts, start=np.zeros((2, len(weights))))
+        return concordant / pairs  # type: ignore[no-any-return]
+    right, counted = proportion(name, scored, target)
+    share: Floats = (weights @ right) / (weights @ counted)
+    return (
+        np.where(weights @ actual > 0, 2 * share / (1 + share), np.nan) if name == "f1" else share
+    )
+
+
+def _overall(name: str, scored: Scored, weights: Floats) -> Floats:
+    total: Floats = weights.sum(axis=1)
+    correct, classes = scored.truth == scored.predicted, range(scored.classes)
+    match name:
+        case "accuracy" | "weighted_sensitivity" | "micro_f1":  # The three are one number.
+            return weights @ correct / total
+        case "balanced_accuracy":
+            return np.mean([_of_class("sensitivity", scored, c, weights) for c in classes], axis=0)  # type: ignore[no-any-return]
+        case "brier":
+            return weights @ squared_errors(scored) / total
+        case "calibration_error":
+            confidence = scored.probabilities.max(axis=1)
+            gaps = confidence - (scored.probabilities.argmax(axis=1) == scored.truth)
+            bins = np.minimum(confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
+            return np.abs((weights * gaps) @ np.eye(_CALIBRATION_BINS)[bins]).sum(axis=1) / total  # type: ignore[no-any-return]
+        case "weighted_specificity":
+            sizes = [weights @ (scored.truth == c) for c in classes]
+            values = [_of_class("specificity", scored, c, weights) for c in classes]
+            return np.sum(np.multiply(sizes, values), axis=0) / total  # type: ignore[no-any-return]
+        case "micro_auroc":
+            actual = np.eye(scored.classes, dtype=bool)[scored.truth].ravel()
+            repeated = weights.repeat(scored.classes, axis=1)
+            concordant, pairs = _concordance(actual, scored.probabilities.ravel(), repeated)
+            return concordant / pairs  # type: ignore[no-any-return]
+    raise ValueError(f"There is no metric '{name}'.")
+
+
+def _concordance(actual: NDArray[np.bool_], scores: Floats, weights: Floats) -> Floats:
+    """(2, R): the weight of positive-negative pairs in the right order, ties half, and of all."""
+    if not len(scores):
+        return np.zeros((2, len(weights)))
+    order = np.argsort(scores)
+    starts = np.unique(scores[order], return_index=True)[1]
+    ordered = weights[:, order]
+    positive = np.add.reduceat(ordered * actual[order], starts, axis=1)
+    negative = np.add.reduceat(ordered * ~actual[order], starts, axis=1)
+    below = negative.cumsum(axis=1) - negative / 2
+    return np.stack([(positive * below).sum(axis=1), positive.sum(axis=1) * negative.sum(axis=1)])

@@ -1,0 +1,39 @@
+"""How a variant did, in a form that is cheap to import and to print."""
+
+from slidegate.study.base import Section
+
+SIGNIFICANCE = 0.05
+
+
+class Estimate(Section):
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return "undefined"
+        known = self.low is not None and self.high is not None
+        return f"{self.value:.3f}" + (f" ({self.low:.2f} to {self.high:.2f})" if known else "")
+
+
+class Standing(Section):
+    """One variant on one cohort."""
+
+    variant: str
+    auroc: dict[str, Estimate]
+    mean_auroc: Estimate
+    difference: Estimate | None
+    """From the full model, in mean AUROC over the tasks that both predict."""
+    p_value: float | None
+    """Holm-corrected over the cohort's variants."""
+
+    @property
+    def conclusion(self) -> str:
+        if self.difference is None:
+            return "reference"
+        if self.p_value is None or self.difference.value is None:
+            return "cannot be compared"
+        if self.p_value >= SIGNIFICANCE:
+            return "within noise"
+        return "better" if self.difference.value > 0 else "worse"

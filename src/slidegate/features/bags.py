@@ -1,0 +1,73 @@
+"""Bag files: the features of one slide's tiles, in HDF5."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from slidegate.files import atomic
+
+FORMAT_VERSION = 1
+
+Features = NDArray[np.float16]
+
+
+@dataclass(frozen=True)
+class Bag:
+    features: Features
+    """(N, D)"""
+    context_features: Features | None = None
+    """(M, D), at the lower magnification."""
+    context_index: NDArray[np.int64] | None = None
+    """(N,) each tile's row in `context_features`."""
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
+        return cls(arrays["features"], arrays.get("context_features"), arrays.get("context_index"))
+
+
+def write_bag(
+    path: Path, arrays: Mapping[str, NDArray[Any]], attributes: Mapping[str, Any]
+) -> None:
+    """Datasets are contiguous, so that they can be mapped, and undated, so that files compare."""
+    with atomic(path) as temporary, h5py.File(temporary, "w") as file:
+        for name, array in arrays.items():
+            file.create_dataset(name, data=array, track_times=False)
+        file.attrs.update({"format_version": FORMAT_VERSION, **attributes})
+
+
+def read_attributes(path: Path) -> dict[str, Any]:
+    """Return a bag's attributes; none if the file is absent or damaged."""
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            return dict(file.attrs)
+    except OSError:
+        return {}
+
+
+class StoredBag:
+    """A bag file that is mapped into memory on each use, so that a cohort takes up none."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with h5py.File(path, "r", locking=False) as file:
+            self._layout = {n: (d.id.get_offset(), d.dtype, d.shape) for n, d in file.items()}
+
+    def __len__(self) -> int:
+        return int(self._layout["features"][2][0])
+
+    def load(self, view: int = 0) -> Bag:
+        """View 0 is the tiles as scanned; the others are flipped and rotated."""
+        file = np.memmap(self._path, mode="r")
+        arrays: dict[str, NDArray[Any]] = {
+            name: np.ndarray(shape, dtype, file, offset)
+            for name, (offset, dtype, shape) in self._layout.items()
+        }
+        for name in ("features", "context_features"):
+            if view and name in arrays:
+                arrays[name] = arrays[f"{name}_views"][view - 1]
+        return Bag.of(arrays)

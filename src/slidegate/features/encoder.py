@@ -1,0 +1,88 @@
+"""Runs a tile network as fast as the hardware allows."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from slidegate.errors import InputError
+from slidegate.features.networks import TileNetwork
+from slidegate.features.recipes import PinnedEncoder
+from slidegate.hardware import best_device, has_fast_bfloat16
+
+# On a CPU, a batch whose activations stay in the cache is the fastest.
+_BATCH_PIXELS = {"cpu": 4 * 224**2, "cuda": 256 * 224**2}
+
+
+class TileEncoder:
+    def __init__(self, pinned: PinnedEncoder, weights: Path, *, size: int, exact: bool) -> None:
+        self.pinned = pinned
+        self.device = best_device()
+        self.batch_size = max(_BATCH_PIXELS[self.device.type] // size**2, 1)
+        self.dtype = torch.float32 if exact else _fast_dtype(self.device)
+        network = TileNetwork(pinned.recipe, weights)
+        # Weights in 16 bits suit convolutions. Transformers need their sums in 32.
+        convolutional = _fold_batch_norms(network)
+        self._storage = self.dtype if convolutional else torch.float32
+        self._network = network.to(self.device, self._storage, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        mean, std = (
+            torch.tensor(v, device=self.device) for v in (pinned.recipe.mean, pinned.recipe.std)
+        )
+        self._scale, self._shift = 1 / (255 * std), -mean / std
+        try:
+            self.width = self(np.zeros((1, size, size, 3), np.uint8)).shape[-1]
+        except (AssertionError, ValueError) as error:
+            raise InputError(f"{pinned.name} takes no {size} px tiles: {error}") from error
+
+    @property
+    def precision(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+    @torch.inference_mode()
+    def __call__(self, tiles: NDArray[np.uint8] | Tensor, views: int = 1) -> Tensor:
+        """Map RGB tiles (B, H, W, 3) to float16 features (views, B, D), left on the device."""
+        pixels = torch.as_tensor(tiles).to(self.device, non_blocking=True)
+        normalised = torch.addcmul(self._shift, pixels, self._scale).to(self._storage)
+        with torch.autocast(self.device.type, self.dtype, enabled=self._storage != self.dtype):
+            features = [self._network(_view(normalised, view)) for view in range(views)]
+        return torch.stack(features).half()
+
+
+def _view(tiles: Tensor, number: int) -> Tensor:
+    """One of the square's eight symmetries, the first being the original, as (B, 3, H, W)."""
+    if number:
+        turned = tiles.rot90(number % 4, (1, 2))
+        tiles = (turned.flip(2) if number >= 4 else turned).contiguous()
+    return tiles.permute(0, 3, 1, 2)
+
+
+def _fast_dtype(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        return torch.float16
+    return torch.bfloat16 if has_fast_bfloat16(device) else torch.float32
+
+
+def _fold_batch_norms(network: nn.Module) -> bool:
+    """Merge each batch norm into the convolution that feeds it. Says whether there was any."""
+    folded = False
+    for parent in list(network.modules()):
+        if type(parent).__module__ not in _CONV_THEN_NORM:
+            continue
+        children = list(parent.named_children())
+        for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):
+            if type(conv) is nn.Conv2d and isinstance(norm, nn.BatchNorm2d):
+                setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
+                setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))
+                folded = True
+    return folded
+
+
+# Families whose batch norms are known to read the convolution declared just before them.
+_CONV_THEN_NORM = {
+    "timm.models.resnet",
+    "timm.models.efficientnet",
+    "timm.models._efficientnet_blocks",
+}

@@ -1,0 +1,113 @@
+"""Predicts from slide files with a packaged model."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from slidegate import progress
+from slidegate.cohorts.matching import slide_id_of
+from slidegate.errors import InputError
+from slidegate.evaluation.metrics import Floats
+from slidegate.features.bags import Bag
+from slidegate.features.embedding import SlideInput, embed_slides
+from slidegate.features.encoder import TileEncoder
+from slidegate.features.imports import import_features, require_alike
+from slidegate.features.recipes import published_weights
+from slidegate.features.store import OK, Extraction
+from slidegate.files import file_digest
+from slidegate.hardware import best_device
+from slidegate.inference.card import ENCODER_FILE, Card
+from slidegate.models.classifier import Classifier
+from slidegate.models.interface import Blueprint
+from slidegate.slides.problems import SlideProblem
+from slidegate.training.examples import Examples, HeldBag
+from slidegate.training.scoring import probabilities_of
+
+
+class Predictor:
+    def __init__(self, folder: Path, encoder_weights: Path | None = None) -> None:
+        """`encoder_weights` serves a model that does not carry its encoder."""
+        self.folder, self.card, self._encoder_weights = folder, Card.read(folder), encoder_weights
+        card = self.card
+        blueprint = Blueprint(
+            scheme=card.decider.scheme,
+            settings=card.model,
+            features=card.features,
+            context=card.context,
+        )
+        self._members = [
+            Classifier.load(blueprint, folder / m).to(best_device()) for m in card.members
+        ]
+
+    def predict(
+        self, paths: Sequence[Path], *, mpp: float | None = None, context: Path | None = None
+    ) -> pd.DataFrame:
+        """Return a row per file: slide_id, status, each task's class and probabilities, reason.
+
+        A model trained on imported features takes feature files and, if it had them, a
+        `context` folder with files of the same names at the lower magnification.
+        """
+        if self.card.extraction:
+            outcomes = self._embedded(self.card.extraction, paths, mpp)
+        else:
+            outcomes = (self._imported(path, context) for path in paths)
+        rows, scores = [], {}
+        for path, outcome in zip(progress.track("Predicting", paths), outcomes, strict=True):
+            if isinstance(outcome, SlideProblem):
+                rows.append((slide_id_of(path.name), outcome.status, outcome.message))
+            else:
+                scores[len(rows)] = self.probabilities(outcome)
+                rows.append((slide_id_of(path.name), OK, ""))
+        decider = self.card.decider
+        stacked = {
+            task: np.array([own[task] for own in scores.values()]).reshape(-1, len(classes))
+            for task, classes in decider.thresholds.items()
+        }
+        table = pd.DataFrame(rows, columns=["slide_id", "status", "reason"])
+        predictions = decider.table(stacked, pd.Index(scores, dtype=int))
+        return table[["slide_id", "status"]].join(predictions).join(table["reason"])
+
+    def probabilities(self, bag: Bag) -> dict[str, Floats]:
+        examples = Examples(
+            [HeldBag(bag)], {}, np.zeros(1, np.int64), self.card.model.magnification
+        )
+        members = [probabilities_of(member, examples) for member in self._members]
+        return {task: np.mean([own[task][0] for own in members], axis=0) for task in members[0]}
+
+    def _embedded(
+        self, extraction: Extraction, paths: Iterable[Path], mpp: float | None
+    ) -> Iterator[Bag | SlideProblem]:
+        slides = [SlideInput(partial(nullcontext, path), mpp) for path in paths]
+        threads = torch.get_num_threads() if best_device().type == "cuda" else 1
+        for embedded in embed_slides(slides, extraction.tiles, self._encoder, threads=threads):
+            yield embedded.problem or Bag.of(embedded.arrays)
+
+    def _imported(self, path: Path, context: Path | None) -> Bag | SlideProblem:
+        try:
+            found = import_features(path, context and context / path.name)
+        except SlideProblem as problem:
+            return problem
+        assert self.card.imported is not None
+        require_alike(self.card.imported, found.provenance, path.name, "the model was trained on")
+        return Bag.of(found.arrays)
+
+    @cached_property
+    def _encoder(self) -> TileEncoder:
+        extraction = self.card.extraction
+        assert extraction is not None
+        weights = self.folder / ENCODER_FILE
+        if not weights.exists():
+            weights = self._encoder_weights or published_weights(extraction.encoder.recipe)
+            if file_digest(weights) != extraction.encoder.weights_sha256:
+                raise InputError(
+                    f"{weights} is not the {extraction.encoder.name} that the model was trained "
+                    f"with (SHA-256 {extraction.encoder.weights_sha256}). Give that file as "
+                    "`encoder.weights`."
+                )
+        exact = extraction.precision == "float32"
+        return TileEncoder(extraction.encoder, weights, size=extraction.tiles.size, exact=exact)

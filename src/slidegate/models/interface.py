@@ -1,0 +1,63 @@
+"""What every model over bags offers to the training loop."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor, nn
+
+from slidegate.models.batch import Batch
+from slidegate.study.base import Section
+from slidegate.study.learning import Model
+from slidegate.study.scheme import Scheme
+
+NO_LABEL = -1
+
+
+class Blueprint(Section):
+    """All that is needed to build a model."""
+
+    scheme: Scheme
+    settings: Model
+    features: int
+    """Values per tile."""
+    context: bool
+    """Whether tiles come paired with a second magnification."""
+
+    @property
+    def classes(self) -> dict[str, list[str]]:
+        """The tasks that the model predicts."""
+        without = self.settings.without if self.settings.name == "m3c2" else []
+        return {
+            n: task.classes for n, task in self.scheme.learnt.items() if task.role not in without
+        }
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What a model may know while it trains."""
+
+    labels: dict[str, Tensor]
+    """For each task: (B,) class numbers, NO_LABEL where unknown."""
+    epoch: int = 0
+
+
+@dataclass(frozen=True)
+class Output:
+    logits: dict[str, Tensor]
+    """For each task: (B, classes)."""
+    attention: dict[str, Tensor] = field(default_factory=dict)
+    """(T,) weights that sum to 1 in each bag."""
+    terms: dict[str, Tensor] = field(default_factory=dict)
+    """(B,) auxiliary losses and diagnostics. They need a lesson."""
+
+
+class BagModel(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.term_weights: dict[str, float] = {}
+        """Each auxiliary term's weight in the loss. A term without one is only logged."""
+
+    def prepare(self, labels: dict[str, Tensor]) -> None:
+        """Take note of the training patients' labels, before the first step."""
+
+    def forward(self, batch: Batch, lesson: Lesson | None = None) -> Output:
+        raise NotImplementedError

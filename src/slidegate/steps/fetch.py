@@ -1,0 +1,97 @@
+"""Downloads the slides that a study's tables list and its folders lack."""
+
+import math
+
+from slidegate import progress
+from slidegate.cohorts.assembly import select_slides
+from slidegate.cohorts.downloads.plan import DownloadPlan
+from slidegate.cohorts.downloads.planning import plan_downloads
+from slidegate.cohorts.downloads.transfer import download
+from slidegate.cohorts.tables import load_csv
+from slidegate.errors import InputError, suggest
+from slidegate.steps.results import CohortDownloads, Downloads
+from slidegate.steps.sources import checksums_of
+from slidegate.study.cohort import Cohort
+from slidegate.study.workspace import Workspace
+
+
+def fetch(
+    workspace: Workspace, *, only: str | None, limit: int | None, dry_run: bool, workers: int
+) -> Downloads:
+    """`limit` counts the slides that each cohort is to have, so a second call adds none."""
+    study = workspace.resolved_study()
+    cohorts = {name: cohort for name, cohort in study.cohorts.items() if cohort.fetch}
+    if not cohorts:
+        raise InputError("No cohort says where its slides come from. Give one a `fetch` section.")
+    if only is not None and only not in cohorts:
+        raise InputError(
+            f"There is no cohort '{only}' with a `fetch` section. {suggest(only, cohorts)}"
+        )
+    slides = select_slides(study, workspace, load_csv(workspace.listing))
+
+    results = {}
+    for name in [only] if only else cohorts:
+        cohort, own = cohorts[name], slides[slides["cohort"] == name]
+        assert cohort.fetch is not None
+        if not own["needs_name"].all():
+            raise InputError(
+                f"Cohort '{name}' lists patients. `fetch` needs a column of slide ids."
+            )
+        is_present = own["candidates"].str.len() > 0
+        due = own[~is_present & (own["slide_id"] != "")].sort_values("slide_id")
+        due = due if limit is None else due.head(max(limit - is_present.sum(), 0))
+        slide_ids, patients = (
+            due[c].str.removeprefix(cohort.id_prefix) for c in ("slide_id", "patient_id")
+        )
+        progress.report(f"Looking up {name}")
+        plan = plan_downloads(
+            cohort.fetch, dict(zip(slide_ids, patients, strict=True)), workspace.folder
+        )
+        plan = _at_the_stated_scale(plan, cohort)
+        progress.clear(f"Looking up {name}")
+        results[name] = CohortDownloads(
+            present=is_present.sum(),
+            planned=len(plan.slides),
+            planned_bytes=sum(slide.size or 0 for slide in plan.slides),
+            unknown_sizes=sum(slide.size is None for slide in plan.slides),
+            unavailable=plan.unavailable,
+        )
+        if not dry_run:
+            results[name] = _download(name, plan, results[name], workspace, cohort, workers)
+    return Downloads(dry_run=dry_run, cohorts=results)
+
+
+def _at_the_stated_scale(plan: DownloadPlan, cohort: Cohort) -> DownloadPlan:
+    """A plain picture would be read at the cohort's `mpp`, whatever its true pixel size."""
+    odd = {
+        slide.slide_id: f"its pixel size is {slide.mpp:g} µm, but the cohort's `mpp` is {cohort.mpp:g}"
+        for slide in plan.slides
+        if slide.mpp and cohort.mpp and not math.isclose(slide.mpp, cohort.mpp, rel_tol=0.03)
+    }
+    return DownloadPlan([s for s in plan.slides if s.slide_id not in odd], plan.unavailable | odd)
+
+
+def _download(
+    name: str,
+    plan: DownloadPlan,
+    planned: CohortDownloads,
+    workspace: Workspace,
+    cohort: Cohort,
+    workers: int,
+) -> CohortDownloads:
+    activity, received = f"Downloading {name}", 0
+    total = None if planned.unknown_sizes else planned.planned_bytes + 1
+
+    def on_bytes(size: int) -> None:
+        nonlocal received
+        received += size
+        if received // 10**7 != (received - size) // 10**7:
+            progress.report(activity, received, total, f"{received / 1e9:,.2f} GB")
+
+    outcomes = download(plan, workspace.locate(cohort.location), workers=workers, on_bytes=on_bytes)
+    checksums_of(workspace).remember({p: md5 for o in outcomes for p, md5 in o.md5_by_file.items()})
+    progress.finish(activity, f"{received / 1e9:,.2f} GB")
+    failed = {
+        outcome.slide_id: outcome.reason for outcome in outcomes if outcome.status == "failed"
+    }
+    return planned.model_copy(update={"downloaded": len(outcomes) - len(failed), "failed": failed})

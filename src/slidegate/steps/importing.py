@@ -1,0 +1,54 @@
+"""Takes other tools' feature files into the store, and makes sure that they are all alike."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from slidegate.errors import InputError
+from slidegate.features.bags import read_attributes, write_bag
+from slidegate.features.imports import Provenance, import_features, require_alike
+from slidegate.features.store import Entry, entry_of
+from slidegate.slides.problems import SlideProblem
+from slidegate.steps.feature_sets import FeatureSet
+from slidegate.steps.slide_jobs import SlideJob
+
+
+def import_slides(
+    features: FeatureSet, due: list[SlideJob], present: list[SlideJob]
+) -> Iterator[Entry]:
+    store, agreed = features.store, features.declared
+    assert agreed is not None
+    for job in present:
+        stored = Provenance.model_validate_json(
+            read_attributes(store.bag(job.slide_id))["provenance"]
+        )
+        agreed = _checked(agreed, stored, job)
+    for job in due:
+        identity = {"slide_checksum": job.checksum, "input_key": job.input_key}
+        try:
+            found = import_features(Path(job.location) / job.path, job.context)
+        except SlideProblem as problem:
+            yield Entry(
+                slide_id=job.slide_id, status=problem.status, reason=problem.message, **identity
+            )
+            continue
+        agreed = _checked(agreed, found.provenance, job)
+        attributes = identity | {
+            "provenance": found.provenance.model_dump_json(),
+            "coords_unit": found.coords_unit,
+            "tiles": len(found.arrays["features"]),
+            "damaged_tiles": 0,
+            "views": 1,
+        }
+        write_bag(store.bag(job.slide_id), found.arrays, attributes)
+        yield entry_of(job.slide_id, attributes)
+    store.describe(agreed)
+
+
+def _checked(agreed: Provenance, found: Provenance, job: SlideJob) -> Provenance:
+    if not job.declared and not (found.encoder and found.tile_um):
+        raise InputError(
+            f"{job.path} does not say which encoder and scale made it, so a mix would go unseen. "
+            f"State them in cohort '{job.cohort}': "
+            "`features: {path: FOLDER, encoder: NAME, tile_um: MICROMETRES}`."
+        )
+    return require_alike(agreed, found, f"{job.path} of '{job.cohort}'", "the study's others hold")

@@ -1,0 +1,63 @@
+"""The `manifest` stage: copies of the tables, a list of the slide files, and their checksums."""
+
+import shutil
+from dataclasses import astuple
+from pathlib import Path
+
+import pandas as pd
+
+from slidegate.backends import s3
+from slidegate.cohorts.assembly import select_slides
+from slidegate.cohorts.manifest import MANIFEST_COLUMNS
+from slidegate.cohorts.tables import require_table, save_csv
+from slidegate.errors import SlidegateError
+from slidegate.steps.sources import open_source
+from slidegate.study.cohort import Table, is_s3
+from slidegate.study.workspace import Workspace
+
+
+def write_manifest(workspace: Workspace) -> None:
+    study = workspace.resolved_study()
+    for name, cohort in study.cohorts.items():
+        for part, table in cohort.tables.items():
+            _copy_table(table, workspace, workspace.table_copy(name, part, table))
+    sources = {name: open_source(name, cohort, workspace) for name, cohort in study.cohorts.items()}
+    listed = [(name, path) for name, source in sources.items() for path in source.slides()]
+    files = pd.DataFrame(listed, columns=["cohort", "path"], dtype=str)
+    save_csv(files, workspace.listing)
+
+    # Only the slides that the study uses are read: the folder may hold many more.
+    slides = select_slides(study, workspace, files)
+    rows = []
+    for name, own in slides[slides["path"] != ""].groupby("cohort"):
+        pins = sources[name].pin(list(own["path"]))
+        for slide_id, path in zip(own["slide_id"], own["path"], strict=True):
+            rows += [(name, slide_id, path, *astuple(file)) for file in pins[path]]
+    save_csv(pd.DataFrame(sorted(set(rows)), columns=MANIFEST_COLUMNS), workspace.manifest)
+
+
+def _copy_table(table: Table, workspace: Workspace, copy: Path) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    if is_s3(table.path):
+        s3.fetch_object(table.path, copy)
+        return
+    path = workspace.locate(table.path)
+    if table.url and not path.exists():
+        _download(table, path)
+    require_table(path)
+    shutil.copyfile(path, copy)
+
+
+def _download(table: Table, path: Path) -> None:
+    import pooch
+
+    try:
+        pooch.retrieve(table.url, f"sha256:{table.sha256}", path.name, path.parent)
+    except OSError as error:
+        raise SlidegateError(
+            f"{table.url} could not be downloaded. Put a copy at {path}."
+        ) from error
+    except ValueError as error:
+        raise SlidegateError(
+            f"{table.url} does not have the checksum that the study gives."
+        ) from error

@@ -1,0 +1,33 @@
+"""Runs one step after those that it depends on."""
+
+from importlib import import_module
+
+from slidegate.errors import InputError
+from slidegate.steps import data
+from slidegate.steps.results import SplitResult
+from slidegate.study.base import Section
+from slidegate.study.workspace import Workspace
+
+_MODEL_STEPS = ["train", "compare", "gate"]
+
+
+def run_through(last: str, workspace: Workspace, *, restored: bool = False) -> Section:
+    """With `restored`, the labels, manifest and splits in data/ are taken as they are."""
+    result: Section
+    if restored:
+        if not workspace.splits.exists():
+            raise InputError("There is no data to use. Run `slidegate restore` first.")
+        data.resolve(workspace)
+        result = SplitResult.read(workspace)
+    else:
+        data.version_data(workspace)
+        result = data.validate(workspace)
+        if last == "validate":
+            return result
+        result = data.split(workspace)
+    if last == "split":
+        return result
+    result = data.embed(workspace)
+    for name in _MODEL_STEPS[: _MODEL_STEPS.index(last) + 1] if last in _MODEL_STEPS else []:
+        result = getattr(import_module(f"slidegate.steps.{name}"), name)(workspace)
+    return result

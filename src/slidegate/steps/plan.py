@@ -1,0 +1,155 @@
+"""The trials that a study asks for, and their predictions."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from slidegate.cohorts.tables import load_csv, save_csv
+from slidegate.errors import InputError
+from slidegate.evaluation.comparison import Scores
+from slidegate.evaluation.predictions import Decider, mean_decider, per_patient, truth_column
+from slidegate.features.store import OK
+from slidegate.files import code_version, key_of
+from slidegate.steps.feature_sets import FeatureSet, feature_sets
+from slidegate.study.schema import Study, Variant, stratum_column
+from slidegate.study.workspace import Workspace
+from slidegate.training.trials import Trial
+
+HELD_OUT = "internal test"
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """A variant's trials, over all folds and seeds."""
+
+    name: str
+    variant: Variant
+    features: FeatureSet
+    slides: pd.DataFrame
+    """Every row of the labels: ids, truths, strata and the state of its bag."""
+    trials: list[Trial]
+
+    @property
+    def finished(self) -> bool:
+        return all(trial.finished for trial in self.trials)
+
+    @cached_property
+    def decider(self) -> Decider:
+        return mean_decider([trial.decider() for trial in self.trials])
+
+    def only(self, *trials: Trial) -> "Ensemble":
+        return replace(self, trials=list(trials))
+
+    def external(self, cohorts: list[str]) -> pd.DataFrame:
+        """Every slide of these cohorts, with the mean prediction where it has a bag."""
+        slides = self.slides[self.slides["cohort"].isin(cohorts)]
+        tables = [_scored_once(trial, slides[slides["status"] == OK]) for trial in self.trials]
+        return slides.join(self._averaged(tables), on="slide_id")
+
+    def scores(self, external: list[str]) -> dict[str, Scores]:
+        """Predictions for the held-out internal patients and for each external cohort."""
+        folds = [
+            self.only(*(trial for trial in self.trials if trial.fold == fold))._held_out()
+            for fold in dict.fromkeys(trial.fold for trial in self.trials)
+        ]
+        slides, patients = (
+            pd.concat(tables, ignore_index=True) for tables in zip(*folds, strict=True)
+        )
+        scores = {HELD_OUT: Scores(slides, patients, self.decider)} if len(slides) else {}
+        slides = self.external(external)
+        for cohort, own in slides[slides["status"] == OK].groupby("cohort"):
+            scores[cohort] = Scores(own, per_patient(own, self.decider), self.decider)
+        return scores
+
+    def _held_out(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """For the trials of one fold: no other fold's model or thresholds touch its patients."""
+        tables = [_load_predictions(trial.test_predictions) for trial in self.trials]
+        slides = self.slides.join(self._averaged(tables), on="slide_id", how="inner")
+        return slides, per_patient(slides, self.decider).assign(fold=self.trials[0].fold)
+
+    def _averaged(self, tables: list[pd.DataFrame]) -> pd.DataFrame:
+        table = pd.concat(tables, ignore_index=True)
+        return self.decider.averaged(table, table["slide_id"])
+
+
+def plan_sweep(study: Study, workspace: Workspace) -> dict[str, Ensemble]:
+    labels = load_csv(workspace.labels)
+    labels = labels.rename(columns={task: truth_column(task) for task in study.labels.tasks})
+    labels = labels.join(load_csv(workspace.attributes).filter(regex="^stratum_"))
+    index, splits = load_csv(workspace.feature_index), load_csv(workspace.splits)
+    versions = workspace.data_version(), code_version("models", "training")
+    ensembles = {}
+    for (name, variant), features in zip(
+        study.variants().items(), feature_sets(study, workspace).values(), strict=True
+    ):
+        bags = index.loc[
+            index["features"] == features.key, ["status", "tiles", "slide_checksum", "input_key"]
+        ]
+        slides = labels.join(bags.reset_index(drop=True))
+        if variant.model.column and not slides[stratum_column(variant.model.column)].any():
+            continue  # A suite may ask for a column that these tables lack.
+        trials = []
+        for fold, parts in splits.groupby(splits["fold"].astype(int)):
+            usable = slides[slides["status"] == OK].merge(
+                parts[["patient_id", "part"]], on="patient_id"
+            )
+            for part in {"train", "validation"} - set(usable["part"]):
+                raise InputError(
+                    f"No {part} slide of fold {fold} has features: see {workspace.feature_index}."
+                )
+            inputs = (
+                versions,
+                study.labels.model_dump(),
+                features.key,
+                fold,
+                _inputs_key(usable, variant),
+            )
+            for seed in range(
+                variant.training.seed, variant.training.seed + variant.training.repeats
+            ):
+                training = variant.training.model_copy(update={"seed": seed, "repeats": 1})
+                own = variant.model_copy(update={"training": training})
+                key = key_of(
+                    *inputs, own.model.model_dump(), training.model_dump(), own.encoder.views
+                )
+                label = (
+                    name
+                    + f" fold {fold}" * (study.split.folds > 1)
+                    + f" seed {seed}" * (variant.training.repeats > 1)
+                )
+                trials.append(
+                    Trial(
+                        label,
+                        name,
+                        own,
+                        fold,
+                        study.labels,
+                        usable,
+                        features.store,
+                        workspace.trials / key,
+                    )
+                )
+        ensembles[name] = Ensemble(name, variant, features, slides, trials)
+    return ensembles
+
+
+def _inputs_key(slides: pd.DataFrame, variant: Variant) -> str:
+    column = variant.model.column
+    return key_of(
+        slides[["slide_id", stratum_column(column) if column else "input_key"]].to_numpy().tolist()
+    )
+
+
+def _scored_once(trial: Trial, slides: pd.DataFrame) -> pd.DataFrame:
+    path = trial.folder / f"external-{_inputs_key(slides, trial.variant)}.csv"
+    if not path.exists():
+        from slidegate.training.running import predict
+
+        save_csv(predict(trial, slides), path)
+    return _load_predictions(path)
+
+
+def _load_predictions(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path, dtype={"slide_id": str}, na_filter=False, float_precision="round_trip")

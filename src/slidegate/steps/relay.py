@@ -1,0 +1,42 @@
+"""Carries a failure from a step's process to the command that started it."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Concatenate, ParamSpec, TypeVar
+
+from slidegate.errors import AuditError, InputError, NotPassedError, SlidegateError
+from slidegate.files import write_text
+from slidegate.study.workspace import Workspace
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_KINDS = (AuditError, InputError, NotPassedError, SlidegateError)
+
+
+def call(
+    step: Callable[Concatenate[Workspace, P], R], study: str, *args: P.args, **kwargs: P.kwargs
+) -> R:
+    """Run a step in a child process, and leave the reason if it fails."""
+    workspace = Workspace.at(study)
+    try:
+        return step(workspace, *args, **kwargs)
+    except (SlidegateError, OSError) as error:
+        kind = next((n for n, kind in enumerate(_KINDS) if isinstance(error, kind)), -1)
+        write_text(workspace.state / "failure.json", json.dumps([kind, str(error)]))
+        raise
+
+
+@contextmanager
+def receiving(workspace: Workspace) -> Iterator[None]:
+    """Raise the child's own failure in place of the news that a child failed."""
+    failure = workspace.state / "failure.json"
+    failure.unlink(missing_ok=True)
+    try:
+        yield
+    except SlidegateError as error:
+        if not failure.exists():
+            raise
+        kind, message = json.loads(failure.read_bytes())
+        raise _KINDS[kind](message) from error

@@ -1,0 +1,195 @@
+"""What the steps return, and `--json` prints. Light to import, since every command needs them."""
+
+import csv
+from collections import Counter
+from pathlib import Path
+from typing import Self
+
+from slidegate.cohorts.findings import Audit
+from slidegate.errors import InputError, NotPassedError
+from slidegate.evaluation.standings import Standing
+from slidegate.evaluation.verdict import Verdict
+from slidegate.files import write_text
+from slidegate.study.base import Section
+from slidegate.study.workspace import Workspace
+
+
+class Stored(Section):
+    """A result that is kept as a file, so that later steps and reruns can read it."""
+
+    @classmethod
+    def path(cls, workspace: Workspace) -> Path:
+        raise NotImplementedError
+
+    @classmethod
+    def read(cls, workspace: Workspace) -> Self:
+        return cls.model_validate_json(cls.path(workspace).read_bytes())
+
+    def write(self, workspace: Workspace) -> Self:
+        write_text(self.path(workspace), self.model_dump_json(indent=1))
+        return self
+
+
+class AuditResult(Section):
+    audit: Audit
+    report: Path
+
+    @classmethod
+    def read(cls, workspace: Workspace) -> Self:
+        audit = Audit.model_validate_json(workspace.audit.read_bytes())
+        return cls(audit=audit, report=workspace.reports / "audit" / "index.html")
+
+
+class SplitResult(Section):
+    data_version: str
+    patients: list[dict[str, int]]
+    """For each fold: how many are in each part."""
+
+    @classmethod
+    def read(cls, workspace: Workspace) -> Self:
+        folds: dict[str, Counter[str]] = {}
+        for row in _rows(workspace.splits):
+            folds.setdefault(row["fold"], Counter())[row["part"]] += 1
+        return cls(data_version=workspace.data_version(), patients=list(folds.values()))
+
+
+class EmbedResult(Section):
+    statuses: dict[str, dict[str, int]]
+    """For each cohort: its slides by status, under the study's own tiles and encoder."""
+    failures: dict[str, str]
+    """The reason, for each slide that has a file but no bag."""
+    index: Path
+
+    @classmethod
+    def read(cls, workspace: Workspace) -> Self:
+        rows = _rows(workspace.feature_index)
+        statuses: dict[str, Counter[str]] = {}
+        for row in rows:
+            if row["features"] == rows[0]["features"]:
+                statuses.setdefault(row["cohort"], Counter())[row["status"]] += 1
+        failures = {
+            r["slide_id"]: r["reason"] for r in rows if r["status"] not in {"ok", "missing"}
+        }
+        return cls(statuses=statuses, failures=failures, index=workspace.feature_index)
+
+
+class Sweep(Stored):
+    run_id: str
+    """The parent run in MLflow."""
+    data_version: str
+    candidate: str
+    model_uri: str
+    validation_auroc: dict[str, float]
+    """For each variant that finished: the mean over its tasks and trials."""
+    failures: dict[str, str]
+    """The reason, for each trial that failed."""
+    trained: int
+    """How many trials this call had to train."""
+
+    @classmethod
+    def path(cls, workspace: Workspace) -> Path:
+        return workspace.latest_sweep
+
+
+class Comparison(Stored):
+    key: str
+    candidate: str
+    cohorts: dict[str, list[Standing]]
+    report: Path
+
+    @classmethod
+    def path(cls, workspace: Workspace) -> Path:
+        return workspace.reports / "comparison" / "comparison.json"
+
+
+class GateResult(Stored):
+    key: str
+    run_id: str
+    candidate: str
+    verdict: Verdict
+    version: int | None
+    """In the registry, which takes only models that have passed."""
+    promote_now: bool
+
+    @classmethod
+    def path(cls, workspace: Workspace) -> Path:
+        return workspace.reports / "gate" / "verdict.json"
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.verdict.outcome == "pass" else NotPassedError.exit_code
+
+
+class Promotion(Section):
+    model: str
+    version: int
+    previous: int | None
+
+
+class RunResult(Section):
+    audit: AuditResult
+    slides: EmbedResult
+    sweep: Sweep
+    comparison: Comparison
+    gate: GateResult
+    folder: Path
+
+    @classmethod
+    def read(cls, workspace: Workspace) -> Self:
+        return cls(
+            audit=AuditResult.read(workspace),
+            slides=EmbedResult.read(workspace),
+            sweep=Sweep.read(workspace),
+            comparison=Comparison.read(workspace),
+            gate=GateResult.read(workspace),
+            folder=workspace.folder,
+        )
+
+    @property
+    def exit_code(self) -> int:
+        return self.gate.exit_code
+
+
+class NewStudy(Section):
+    study: Path
+
+
+class CohortDownloads(Section):
+    present: int
+    planned: int
+    planned_bytes: int
+    unknown_sizes: int
+    downloaded: int = 0
+    unavailable: dict[str, str]
+    failed: dict[str, str] = {}
+
+
+class Downloads(Section):
+    dry_run: bool
+    cohorts: dict[str, CohortDownloads]
+
+    @property
+    def exit_code(self) -> int:
+        return int(any(cohort.failed for cohort in self.cohorts.values()))
+
+
+class Predictions(Section):
+    model: str
+    file: Path
+    classes: dict[str, dict[str, str]]
+    """For each slide that was scored: its class in each task."""
+    failures: dict[str, str]
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.classes else InputError.exit_code
+
+
+class Restoration(Section):
+    data_version: str
+    folder: Path
+
+
+def _rows(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))

@@ -1,0 +1,152 @@
+"""One slide's way into the feature store, as a Ray worker takes it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from slidegate.backends.s3 import SlideCache
+from slidegate.cohorts.manifest import combined_checksum
+from slidegate.cohorts.tables import load_csv
+from slidegate.features.bags import write_bag
+from slidegate.features.store import Entry, entry_of
+from slidegate.files import atomic, file_digest, key_of
+from slidegate.slides.formats import slide_files
+from slidegate.steps.feature_sets import FeatureSet
+from slidegate.steps.sources import PinnedFile, streamed
+from slidegate.study.cohort import is_s3
+from slidegate.study.schema import Study
+from slidegate.study.workspace import Workspace
+
+if TYPE_CHECKING:
+    from slidegate.features.encoder import TileEncoder
+
+
+@dataclass(frozen=True)
+class SlideJob:
+    cohort: str
+    slide_id: str
+    location: str
+    path: str
+    files: tuple[PinnedFile, ...]
+    mpp: float | None
+    context: Path | None
+    """An imported slide's features at the lower magnification."""
+    declared: bool
+    """Whether the study says what made the imported features."""
+    cache: SlideCache
+    views: int = 1
+
+    @property
+    def checksum(self) -> str:
+        return combined_checksum({file.checksum for file in self.files})
+
+    @property
+    def input_key(self) -> str:
+        return key_of(self.checksum, self.mpp)
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
+
+def slide_jobs(study: Study, workspace: Workspace) -> list[SlideJob]:
+    mpp = load_csv(workspace.attributes).set_index("slide_id")["mpp"].to_dict()
+    cache = SlideCache(workspace.state / "s3-cache", int(study.compute.cache_gb * 10**9))
+    files: dict[tuple[str, str, str], list[PinnedFile]] = {}
+    for cohort, slide_id, path, file, size, *pin in load_csv(workspace.manifest).itertuples(
+        index=False
+    ):
+        files.setdefault((cohort, slide_id, path), []).append(PinnedFile(file, int(size), *pin))
+    jobs = []
+    for (name, slide_id, path), own in files.items():
+        location, imported = study.cohorts[name].location, study.cohorts[name].features
+        jobs.append(
+            SlideJob(
+                cohort=name,
+                slide_id=slide_id,
+                location=location if is_s3(location) else str(workspace.locate(location)),
+                path=path,
+                files=tuple(own),
+                mpp=float(mpp[slide_id]) if mpp[slide_id] else None,
+                context=workspace.locate(imported.context) / path
+                if imported and imported.context
+                else None,
+                declared=bool(imported and imported.encoder and imported.tile_um),
+                cache=cache,
+            )
+        )
+    return jobs
+
+
+def embed_chunk(features: FeatureSet, jobs: list[SlideJob]) -> list[Entry]:
+    import torch
+
+    from slidegate.features.embedding import SlideInput, embed_slides
+    from slidegate.slides.pictures import qc_picture
+
+    store, extraction = features.store, features.extraction
+    assert extraction is not None
+    # After a crash, part of the chunk may be there already.
+    found = [store.lookup(job.slide_id, job.input_key, job.views) for job in jobs]
+    due = [job for job, entry in zip(jobs, found, strict=True) if entry is None]
+    entries = [entry for entry in found if entry]
+
+    encoder, checksums = _encoder(features), {job.slide_id: job.checksum for job in due}
+    inputs = [SlideInput(partial(_located, job, checksums), job.mpp, job.views) for job in due]
+    threads = torch.get_num_threads() if encoder.device.type == "cuda" else 1
+    for job, outcome in zip(
+        due, embed_slides(inputs, extraction.tiles, encoder, threads=threads), strict=True
+    ):
+        identity = {"slide_checksum": checksums[job.slide_id], "input_key": job.input_key}
+        if problem := outcome.problem:
+            entries.append(
+                Entry(
+                    slide_id=job.slide_id, status=problem.status, reason=problem.message, **identity
+                )
+            )
+            store.remember_failure(entries[-1])
+            continue
+        assert outcome.plan is not None
+        with atomic(store.picture(job.slide_id)) as temporary:
+            qc_picture(outcome.plan).save(temporary)
+        attributes = (
+            outcome.attributes
+            | identity
+            | {
+                "encoder": extraction.encoder.name,
+                "weights_sha256": extraction.encoder.weights_sha256,
+                "precision": encoder.precision,
+            }
+        )
+        write_bag(store.bag(job.slide_id), outcome.arrays, attributes)
+        entries.append(entry_of(job.slide_id, attributes))
+    return entries
+
+
+@contextmanager
+def _located(job: SlideJob, checksums: dict[str, str]) -> Iterator[Path]:
+    if not is_s3(job.location):
+        yield Path(job.location) / job.path
+        return
+    with streamed(job.cache, job.location, job.path, job.files) as path:
+        # An ETag depends on how the object was uploaded. The leak check needs the bytes' own sum.
+        checksums[job.slide_id] = combined_checksum(
+            {file_digest(f, "md5") for f in slide_files(path)}
+        )
+        yield path
+
+
+@lru_cache(maxsize=1)
+def _encoder(features: FeatureSet) -> "TileEncoder":
+    from slidegate.features.encoder import TileEncoder
+
+    extraction = features.extraction
+    assert extraction is not None
+    assert features.weights is not None
+    exact = extraction.precision == "float32"
+    return TileEncoder(
+        extraction.encoder, features.weights, size=extraction.tiles.size, exact=exact
+    )

@@ -1,0 +1,123 @@
+"""Where a cohort's files are: a local folder or an S3 prefix, behind one interface."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from slidegate.backends import s3
+from slidegate.cohorts.manifest import Checksums
+from slidegate.errors import InputError
+from slidegate.slides.formats import find_slides, slide_files, slide_suffix
+from slidegate.study.cohort import Cohort, is_s3
+from slidegate.study.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class PinnedFile:
+    file: str
+    """Relative to the cohort's location."""
+    size: int
+    checksum: str
+    version_id: str = ""
+
+
+class Folder:
+    def __init__(self, name: str, cohort: Cohort, workspace: Workspace) -> None:
+        self.root, self._cohort = workspace.locate(cohort.location), cohort
+        self._own, self._checksums = workspace.outputs(), checksums_of(workspace)
+        self._own += [workspace.features, workspace.state, workspace.folder / "mlartifacts"]
+        context = cohort.features and cohort.features.context
+        self._context = workspace.locate(context) if context else None
+        for folder in filter(None, [self.root, self._context]):
+            if not folder.is_dir() and not cohort.fetch:
+                raise InputError(f"Cohort '{name}': there is no folder {folder}.")
+
+    def slides(self) -> list[str]:
+        found = (
+            sorted(self.root.rglob("[!.]*.h5")) if self._cohort.features else find_slides(self.root)
+        )
+        # A study may name its own folder, which holds our pictures and bags too.
+        own = [
+            path for path in [*self._own, self._context] if path and path.is_relative_to(self.root)
+        ]
+        return [
+            path.relative_to(self.root).as_posix()
+            for path in found
+            if not any(path.is_relative_to(ours) for ours in own)
+        ]
+
+    def pin(self, slides: Sequence[str]) -> dict[str, list[PinnedFile]]:
+        files = {slide: self._files(slide) for slide in slides}
+        sums = self._checksums.of(path for own in files.values() for path in own.values())
+        return {
+            slide: [PinnedFile(name, path.stat().st_size, sums[path]) for name, path in own.items()]
+            for slide, own in files.items()
+        }
+
+    def context_file(self, slide: str) -> Path | None:
+        return self._context and self._context / slide
+
+    def _files(self, slide: str) -> dict[str, Path]:
+        files = {
+            path.relative_to(self.root).as_posix(): path for path in slide_files(self.root / slide)
+        }
+        context = self.context_file(slide)
+        return files | ({f"context:{slide}": context} if context else {})
+
+
+class Bucket:
+    def __init__(self, name: str, cohort: Cohort) -> None:
+        base = cohort.location.rstrip("/") + "/"
+        self._objects = {item.url.removeprefix(base): item for item in s3.list_objects(base)}
+        if not self._objects:
+            raise InputError(f"Cohort '{name}': there is nothing under {base}.")
+        self._files = _group_into_slides([PurePosixPath(key) for key in self._objects])
+
+    def slides(self) -> list[str]:
+        return sorted(self._files)
+
+    def pin(self, slides: Sequence[str]) -> dict[str, list[PinnedFile]]:
+        def pinned(key: str) -> PinnedFile:
+            item = self._objects[key]
+            return PinnedFile(key, item.size, item.etag, item.version_id)
+
+        return {slide: [pinned(key) for key in self._files[slide]] for slide in slides}
+
+
+def open_source(name: str, cohort: Cohort, workspace: Workspace) -> Folder | Bucket:
+    return Bucket(name, cohort) if is_s3(cohort.location) else Folder(name, cohort, workspace)
+
+
+def checksums_of(workspace: Workspace) -> Checksums:
+    return Checksums(workspace.state / "checksums.sqlite")
+
+
+@contextmanager
+def streamed(
+    cache: s3.SlideCache, base: str, slide: str, files: Sequence[PinnedFile]
+) -> Iterator[Path]:
+    """Yield a local copy of the very versions that the manifest pins."""
+    base = base.rstrip("/")
+    objects = [s3.S3Object(f"{base}/{f.file}", f.size, f.checksum, f.version_id) for f in files]
+    with cache.open(objects, base) as folder:
+        yield folder / slide
+
+
+def _group_into_slides(keys: list[PurePosixPath]) -> dict[str, list[str]]:
+    """A DICOM folder is one slide, and so is a MRXS file with its data folder."""
+    visible = [key for key in keys if not any(part.startswith(".") for part in key.parts)]
+    data_folders = {key.with_suffix(""): key for key in visible if slide_suffix(key) == ".mrxs"}
+    mixed = {key.parent for key in visible if slide_suffix(key) not in {"", ".dcm"}}
+    slides: dict[str, list[str]] = {}
+    for key in visible:
+        if key.parent in data_folders:
+            slide = data_folders[key.parent]
+        elif slide_suffix(key) == ".dcm" and key.parent not in mixed:
+            slide = key.parent
+        elif slide_suffix(key):
+            slide = key
+        else:
+            continue
+        slides.setdefault(str(slide), []).append(str(key))
+    return slides

@@ -1,0 +1,36 @@
+"""The commands of dvc.yaml. They run in the study folder and never call DVC."""
+
+import json
+import os
+import sys
+from importlib import import_module
+
+from slidegate.files import code_version, write_text
+from slidegate.privacy import stay_private
+from slidegate.steps import relay
+from slidegate.study.loading import load_study
+from slidegate.study.workspace import Workspace
+
+OVERRIDES_VARIABLE = "SLIDEGATE_OVERRIDES"
+# By name, so that a stage imports only what it needs.
+_LEAVES = {
+    "resolve": ("stages", "resolve"),
+    "manifest": ("manifest", "write_manifest"),
+    "labels": ("labels", "write_labels"),
+    "split": ("labels", "write_splits"),
+    "embed": ("embedding", "write_features"),
+}
+
+
+def main() -> None:
+    stay_private()
+    if len(sys.argv) != 2 or sys.argv[1] not in _LEAVES:
+        sys.exit(f"dvc.yaml runs this as `slidegate-stage {{{','.join(_LEAVES)}}}`.")
+    module, function = _LEAVES[sys.argv[1]]
+    relay.call(getattr(import_module(f"slidegate.steps.{module}"), function), ".")
+
+
+def resolve(workspace: Workspace) -> None:
+    study = load_study(workspace.study_file, json.loads(os.environ.get(OVERRIDES_VARIABLE, "[]")))
+    write_text(workspace.params, study.model_dump_json(indent=1))
+    write_text(workspace.data / "code.json", json.dumps(code_version()))

@@ -1,0 +1,131 @@
+"""The `train` step: runs the trials that are not finished, and fixes the candidate."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import fmean
+
+from slidegate import progress
+from slidegate.backends.mlflow import open_store
+from slidegate.backends.ray import Cluster, ray_cluster
+from slidegate.errors import SlidegateError
+from slidegate.files import write_text
+from slidegate.steps.packaging import package
+from slidegate.steps.plan import Ensemble, plan_sweep
+from slidegate.steps.results import Sweep
+from slidegate.steps.tracking import SweepLog
+from slidegate.study.schema import FULL, Study
+from slidegate.study.workspace import Workspace
+from slidegate.training.trials import Trial
+
+_ACTIVITY = "Training"
+_SMALL_TRIALS_PER_GPU = 4
+# Tiles in a step times the width, under which a trial leaves most of a GPU idle.
+_SMALL_TRIAL = 2_000_000
+
+
+def train(workspace: Workspace) -> Sweep:
+    progress.report(_ACTIVITY)
+    study = workspace.resolved_study()
+    ensembles = plan_sweep(study, workspace)
+    trials = [trial for ensemble in ensembles.values() for trial in ensemble.trials]
+    due = list({trial.key: trial for trial in trials if not trial.finished}.values())
+    with open_store(study, workspace) as store, SweepLog(store, study, workspace, trials) as log:
+        log.add_finished()
+        for done, _ in enumerate(_run(due, study, workspace), start=1):
+            progress.report(_ACTIVITY, done - 0.5, len(due), f"{done} of {len(due)} trials")
+            log.add_finished()
+        failures = {t.name: t.failure.read_text(encoding="utf-8") for t in trials if not t.finished}
+        log.add_failed(failures)
+        if not ensembles[FULL].finished:
+            name = next(trial.name for trial in ensembles[FULL].trials if not trial.finished)
+            raise SlidegateError(f"The trial '{name}' failed. {failures[name]}")
+
+        finished = {name: ensemble for name, ensemble in ensembles.items() if ensemble.finished}
+        scores = {name: _validation_auroc(ensemble) for name, ensemble in finished.items()}
+        candidate = max(
+            (n for n in finished if _can_stand(finished[n], finished[FULL])), key=scores.__getitem__
+        )
+        # The run keeps its first candidate, since that may since have met an external cohort.
+        if "model_uri" not in log.tags:
+            with tempfile.TemporaryDirectory() as folder:
+                package(finished[candidate], workspace.data_version(), Path(folder))
+                log.set_tags(
+                    candidate=candidate, model_uri=store.log_model(log.run_id, Path(folder))
+                )
+        candidate = log.tags["candidate"]
+        store.log_metrics(log.run_id, [{"best/validation/auroc": scores[candidate]}] if due else [])
+
+    progress.finish(
+        _ACTIVITY, f"{len(due)} of {len(trials)} trials were new; candidate: {candidate}"
+    )
+    return Sweep(
+        run_id=log.run_id,
+        data_version=workspace.data_version(),
+        candidate=candidate,
+        model_uri=log.tags["model_uri"],
+        validation_auroc=scores,
+        failures=failures,
+        trained=len(due),
+    ).write(workspace)
+
+
+def _validation_auroc(ensemble: Ensemble) -> float:
+    return fmean(trial.result().best["validation/auroc"] for trial in ensemble.trials)
+
+
+def _can_stand(ensemble: Ensemble, full: Ensemble) -> bool:
+    """A candidate reads slides, and answers every task that the study's own model does."""
+    same_tasks = ensemble.decider.thresholds.keys() == full.decider.thresholds.keys()
+    return ensemble.variant.model.reads_slides and same_tasks
+
+
+def _run(trials: list[Trial], study: Study, workspace: Workspace) -> Iterator[None]:
+    """Yield whenever a trial has ended, with a result or a failure in its folder."""
+    if not trials:
+        return
+    for trial in trials:
+        trial.failure.unlink(missing_ok=True)
+    progress.report(_ACTIVITY, 0, len(trials), "starting Ray")
+    with ray_cluster(study.compute.address) as cluster:
+        progress.report(_ACTIVITY, 0, len(trials), f"0 of {len(trials)} trials")
+        if study.compute.workers > 1 or len(trials) == 1:
+            outcomes = (_in_a_team(cluster, trial, study, workspace) for trial in trials)
+        else:
+            outcomes = _side_by_side(cluster, trials)
+        for trial, error in outcomes:
+            if error and not trial.finished:
+                write_text(trial.failure, str(error))
+            yield
+
+
+def _in_a_team(
+    cluster: Cluster, trial: Trial, study: Study, workspace: Workspace
+) -> tuple[Trial, SlidegateError | None]:
+    with tempfile.TemporaryDirectory(dir=workspace.state) as storage:
+        error = cluster.together(
+            _run_trial, trial, workers=study.compute.workers, storage=Path(storage)
+        )
+    return trial, error
+
+
+def _side_by_side(
+    cluster: Cluster, trials: list[Trial]
+) -> Iterator[tuple[Trial, SlidegateError | None]]:
+    """As plain tasks in processes that stay up, so that no trial pays Ray Train's start-up."""
+    small = all(
+        t.variant.training.batch_size * t.slides["tiles"].astype(int).mean() * t.variant.model.width
+        < _SMALL_TRIAL
+        for t in trials
+    )
+    per_gpu = _SMALL_TRIALS_PER_GPU if small else 1
+    at_once = min(cluster.gpus * per_gpu or cluster.cpus, len(trials))
+    gpus = 1 / per_gpu if cluster.gpus else 0
+    return cluster.spread(_run_trial, trials, cpus=cluster.cpus // at_once, gpus=gpus)
+
+
+def _run_trial(trial: Trial) -> None:
+    from slidegate.training.running import run_trial  # Only the workers need torch.
+
+    if not trial.finished:
+        run_trial(trial)

@@ -1,0 +1,73 @@
+"""Makes study folders."""
+
+import shutil
+from pathlib import Path
+
+from slidegate.errors import InputError, listing, suggest
+from slidegate.files import write_text
+from slidegate.study.cohort import is_s3
+from slidegate.study.loading import load_study
+from slidegate.study.schema import Study
+from slidegate.study.workspace import Workspace
+
+PRESETS = {path.stem: path for path in Path(__file__).with_name("presets").glob("*.yaml")}
+STAGES = Path(__file__).with_name("stages.yaml")
+
+_SETTINGS = {
+    ".dvc/config": "[core]\n    no_scm = True\n    analytics = false\n    check_update = false\n",
+    # DVC would otherwise search every slide folder for pipelines.
+    ".dvcignore": "/*/\n!/data/\n!/reports/\n/data/features/\n",
+    ".gitignore": "# All else is patient data, or can be made again.\n/*\n!/study.yaml\n",
+}
+
+
+def create_study(workspace: Workspace, preset: str, tables: Path | None = None) -> None:
+    """Write a preset as a new study. `tables` holds local copies of the tables that it names."""
+    if preset not in PRESETS:
+        raise InputError(f"There is no preset '{preset}'. {suggest(preset, PRESETS)}")
+    if workspace.study_file.exists():
+        raise InputError(f"{workspace.study_file} exists already. Choose another folder.")
+    study = load_study(PRESETS[preset])
+    paths = {table.path for cohort in study.cohorts.values() for table in cohort.tables.values()}
+    copies = {workspace.locate(path): tables / Path(path).name for path in paths} if tables else {}
+    if missing := sorted(source.name for source in copies.values() if not source.is_file()):
+        raise InputError(f"{tables} lacks {listing(missing)}.")
+    write_stages(workspace)
+    for target, source in copies.items():
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, target)
+    shutil.copyfile(PRESETS[preset], workspace.study_file)
+    _write_absent(workspace, ".gitignore")
+
+
+def write_stages(workspace: Workspace) -> None:
+    stages, path = STAGES.read_text(encoding="utf-8"), workspace.folder / "dvc.yaml"
+    present = path.read_text(encoding="utf-8") if path.exists() else ""
+    if present and present.splitlines()[0] != stages.splitlines()[0]:
+        raise InputError(f"{path} is not Slidegate's. Give the study a folder of its own.")
+    if present != stages:
+        write_text(path, stages)
+    _write_absent(workspace, ".dvc/config", ".dvcignore")
+
+
+def protect_users_files(study: Study, workspace: Workspace) -> None:
+    """DVC deletes a stage's outputs before running it, so nothing of the user's may be there."""
+    outputs = workspace.outputs()
+    inputs = [
+        workspace.locate(path).resolve()
+        for cohort in study.cohorts.values()
+        for path in (cohort.location, *(table.path for table in cohort.tables.values()))
+        if not is_s3(path)
+    ]
+    taken = [path for path in inputs if any(path.is_relative_to(output) for output in outputs)]
+    if not (workspace.folder / "dvc.lock").exists() and not workspace.params.exists():
+        taken += [output for output in outputs if output.exists()]
+    if taken:
+        raise InputError(f"Slidegate writes its own results to {taken[0]}. Move that elsewhere.")
+
+
+def _write_absent(workspace: Workspace, *names: str) -> None:
+    for name in names:
+        if not (workspace.folder / name).exists():
+            write_text(workspace.folder / name, _SETTINGS[name])

@@ -1,0 +1,190 @@
+"""The one training loop."""
+
+import copy
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from slidegate.errors import SlidegateError
+from slidegate.files import atomic
+from slidegate.hardware import best_device, has_fast_bfloat16
+from slidegate.models.classifier import Calibration, Classifier
+from slidegate.models.interface import Blueprint, Lesson
+from slidegate.study.learning import Training
+from slidegate.training.examples import Examples
+from slidegate.training.objective import Objective
+from slidegate.training.scoring import calibrate, logits_of, validation_metrics
+from slidegate.training.team import Team
+
+_GRADIENT_NORM = 1.0
+_MIN_BFLOAT16_TILES = 512
+
+Metrics = dict[str, float]
+
+
+@dataclass
+class Record:
+    """What a run has achieved so far."""
+
+    history: list[Metrics] = field(default_factory=list)
+    best_epoch: int = 0
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+
+
+class Trainer:
+    def __init__(
+        self, blueprint: Blueprint, settings: Training, train: Examples, *, views: int = 1
+    ) -> None:
+        self.settings, self.examples, self.views = settings, train, views
+        self.team, self.device = Team.current(), best_device()
+        # On a CPU, converting the weights costs more than it saves on a few small bags.
+        tiles = settings.batch_size * np.mean([len(bag) for bag in train.bags])
+        worthwhile = self.device.type == "cuda" or tiles >= _MIN_BFLOAT16_TILES
+        self.bfloat16 = bool(
+            settings.precision == "auto" and has_fast_bfloat16(self.device) and worthwhile
+        )
+        self.steps_per_epoch = math.ceil(len(train) / settings.batch_size)
+
+        torch.manual_seed(settings.seed)
+        self.classifier = Classifier(blueprint, settings.feature_dropout).to(self.device)
+        self._learn_from_training_set()
+        self.averaged = (
+            copy.deepcopy(self.classifier) if settings.averaging_epochs else self.classifier
+        )
+        self.objective = Objective(self.classifier, train.labels, self.device)
+        self.optimiser = torch.optim.AdamW(
+            self.classifier.parameters(), weight_decay=settings.weight_decay, fused=True
+        )
+        self._parameters = list(self.classifier.parameters())
+        self._averages = list(self.averaged.parameters())
+
+    def fit(
+        self,
+        validation: Examples,
+        *,
+        checkpoint: Path | None = None,
+        on_epoch: Callable[[Record], None] = lambda _: None,
+    ) -> tuple[Classifier, Record]:
+        """Train, carrying on from `checkpoint`, and return the best epoch's model, calibrated."""
+        record = self._restore(checkpoint) if checkpoint and checkpoint.exists() else Record()
+        while not self._is_done(record):
+            epoch = len(record.history)
+            losses = self.run_epoch(epoch)
+            if broken := [name for name, value in losses.items() if not math.isfinite(value)]:
+                raise SlidegateError(
+                    f"The loss became NaN in epoch {epoch + 1} ({', '.join(broken)}). "
+                    "Lower training.learning_rate, or set training.precision to float32."
+                )
+            logits = logits_of(self.averaged, validation, self.team, bfloat16=self.bfloat16)
+            scores = validation_metrics(logits, validation)
+            record.history.append(
+                {f"train/{name}": value for name, value in losses.items()}
+                | {f"validation/{name}": value for name, value in scores.items()}
+            )
+            if not epoch or _merit(record.history[epoch]) > _merit(
+                record.history[record.best_epoch]
+            ):
+                record.best_epoch, record.best_weights = (
+                    epoch,
+                    copy.deepcopy(self.averaged.state_dict()),
+                )
+            if checkpoint and self.team.leads:
+                self._save(checkpoint, record)
+            on_epoch(record)
+
+        self.averaged.load_state_dict(record.best_weights)
+        for task, values in logits_of(self.averaged, validation, self.team).items():
+            calibration = self.averaged.calibration.of(task)
+            assert isinstance(calibration, Calibration)
+            calibrate(calibration, values, task, validation, self.objective.class_weights[task])
+        return self.averaged, record
+
+    def run_epoch(self, epoch: int) -> Metrics:
+        """Take an epoch's steps. Its randomness depends on the seed and the epoch alone."""
+        random = np.random.default_rng([self.settings.seed, epoch])
+        order = random.permutation(len(self.examples)).tolist()
+        views = random.integers(self.views, size=len(order))
+        torch.manual_seed(int(random.integers(2**31)) + self.team.rank)
+        size = self.settings.batch_size
+        steps = [order[start : start + size] for start in range(0, len(order), size)]
+        passes = [self.examples.passes(self.team.share(step), self.device) for step in steps]
+        batches = self.examples.batches(
+            (rows for step in passes for rows in step), self.device, views
+        )
+
+        self.classifier.train()
+        logged = defaultdict(list)
+        for number, (step, own_passes) in enumerate(zip(steps, passes, strict=True)):
+            for _ in own_passes:
+                batch, labels = next(batches)
+                with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
+                    output = self.classifier(batch, Lesson(labels, epoch))
+                terms = self.objective.terms(output, labels, step)
+                loss = self.objective.total(terms)
+                loss.backward()
+                for name, value in (terms | {"loss": loss}).items():
+                    logged[name].append(value.detach())
+            self._update(epoch * self.steps_per_epoch + number)
+
+        sums = self.team.gather({name: float(torch.stack(v).sum()) for name, v in logged.items()})
+        return {name: sum(own.get(name, 0) for own in sums) / len(steps) for name in sums[0]}
+
+    def _update(self, step: int) -> None:
+        self.team.add_up_gradients(self.classifier)
+        nn.utils.clip_grad_norm_(self._parameters, _GRADIENT_NORM, foreach=True)
+        self.optimiser.param_groups[0]["lr"] = self._learning_rate(step)
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        if self.averaged is not self.classifier:
+            # Early on the average is short, so that the random start does not linger in it.
+            span = min(self.settings.averaging_epochs * self.steps_per_epoch, step / 2)
+            with torch.no_grad():
+                torch._foreach_lerp_(self._averages, self._parameters, 1 / (1 + span))
+
+    def _learning_rate(self, step: int) -> float:
+        """A linear warm-up, then half a cosine."""
+        warmup = self.settings.warmup_epochs * self.steps_per_epoch
+        if step < warmup:
+            return self.settings.learning_rate * (step + 1) / warmup
+        progress = (step - warmup) / (self.settings.epochs * self.steps_per_epoch - warmup)
+        return self.settings.learning_rate * (1 + math.cos(math.pi * progress)) / 2
+
+    def _learn_from_training_set(self) -> None:
+        examples, classifier = self.examples, self.classifier
+        passes = examples.passes(range(len(examples)), self.device)
+        classifier.tile_scale.fit(b.features for b, _ in examples.batches(passes, self.device))
+        if classifier.blueprint.context:
+            contexts = (b.context_features for b, _ in examples.batches(passes, self.device))
+            classifier.context_scale.fit(context for context in contexts if context is not None)
+        labels = examples.patient_labels()
+        classifier.model.prepare({task: torch.from_numpy(own) for task, own in labels.items()})
+
+    def _is_done(self, record: Record) -> bool:
+        epochs, patience = len(record.history), self.settings.patience
+        stale = epochs - 1 - max(record.best_epoch, self.settings.warmup_epochs - 1)
+        return epochs >= self.settings.epochs or (patience is not None and stale >= patience)
+
+    def _parts(self) -> dict[str, Any]:
+        return {"model": self.classifier, "averaged": self.averaged, "optimiser": self.optimiser}
+
+    def _save(self, checkpoint: Path, record: Record) -> None:
+        state = {name: part.state_dict() for name, part in self._parts().items()}
+        with atomic(checkpoint) as temporary:
+            torch.save(state | {"record": vars(record)}, temporary)
+
+    def _restore(self, checkpoint: Path) -> Record:
+        state = torch.load(checkpoint, map_location=self.device, weights_only=True)
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+        return Record(**state["record"])
+
+
+def _merit(metrics: Metrics) -> tuple[float, float]:
+    return metrics["validation/auroc"], -metrics["validation/loss"]

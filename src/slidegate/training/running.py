@@ -1,0 +1,121 @@
+"""Trains and scores a trial. Every worker of a team calls `run_trial`."""
+
+import hashlib
+import time
+
+import numpy as np
+import pandas as pd
+import safetensors.torch
+
+from slidegate import progress
+from slidegate.cohorts.tables import save_csv
+from slidegate.errors import SlidegateError
+from slidegate.evaluation.predictions import Decider, truth_column
+from slidegate.features.bags import Bag, StoredBag
+from slidegate.files import write_text
+from slidegate.hardware import best_device
+from slidegate.models.classifier import Classifier
+from slidegate.models.interface import NO_LABEL, Blueprint
+from slidegate.study.schema import stratum_column
+from slidegate.training.examples import BagSource, Examples, HeldBag
+from slidegate.training.loop import Record, Trainer
+from slidegate.training.scoring import probabilities_of
+from slidegate.training.team import Team
+from slidegate.training.trials import Trial, TrialResult
+
+
+def run_trial(trial: Trial) -> None:
+    """Leave a result in the trial's folder or, if a retry would end the same way, a failure."""
+    try:
+        _train(trial)
+    except SlidegateError as error:
+        write_text(trial.failure, str(error))
+    finally:
+        progress.clear(trial.name)
+
+
+def load_classifier(trial: Trial) -> Classifier:
+    result = trial.result()
+    return Classifier.load(_blueprint(trial, result.features, result.context), trial.weights)
+
+
+def predict(trial: Trial, slides: pd.DataFrame) -> pd.DataFrame:
+    """Score slides with a finished trial."""
+    classifier = load_classifier(trial).to(best_device())
+    return _predictions(classifier, trial, slides, trial.result().categories)
+
+
+def _train(trial: Trial) -> None:
+    started, team, settings = time.time(), Team.current(), trial.variant.training
+    train, validation, test = (
+        trial.slides[trial.slides["part"] == part] for part in ("train", "validation", "test")
+    )
+    column = trial.variant.model.column
+    categories = sorted(set(train[stratum_column(column)]) - {""}) if column else []
+    examples = _examples(trial, train, categories)
+    first = examples.load(0)
+    blueprint = _blueprint(trial, first.features.shape[1], first.context_features is not None)
+
+    def show(record: Record) -> None:
+        if team.leads:
+            epoch, auroc = len(record.history), record.history[-1]["validation/auroc"]
+            note = f"epoch {epoch}, validation AUROC {auroc:.3f}"
+            progress.report(trial.name, epoch - 0.5, settings.epochs, note)
+
+    trainer = Trainer(blueprint, settings, examples, views=trial.variant.encoder.views)
+    classifier, record = trainer.fit(
+        _examples(trial, validation, categories), checkpoint=trial.checkpoint, on_epoch=show
+    )
+    weights = safetensors.torch.save(trainer.classifier.model.state_dict())
+    checksums = team.gather(hashlib.sha256(weights).hexdigest())
+    if not team.leads:
+        return
+    classifier.save(trial.weights)
+    save_csv(_predictions(classifier, trial, test, categories), trial.test_predictions)
+    result = TrialResult(
+        features=blueprint.features,
+        context=blueprint.context,
+        categories=categories,
+        thresholds=classifier.thresholds(),
+        history=record.history,
+        best_epoch=record.best_epoch,
+        worker_checksums=checksums,
+        started=started,
+        ended=time.time(),
+    )
+    write_text(trial.result_file, result.model_dump_json())
+    trial.checkpoint.unlink()
+
+
+def _blueprint(trial: Trial, features: int, context: bool) -> Blueprint:
+    return Blueprint(
+        scheme=trial.scheme, settings=trial.variant.model, features=features, context=context
+    )
+
+
+def _predictions(
+    classifier: Classifier, trial: Trial, slides: pd.DataFrame, categories: list[str]
+) -> pd.DataFrame:
+    probabilities = probabilities_of(classifier, _examples(trial, slides, categories))
+    decider = Decider(scheme=trial.scheme, thresholds=classifier.thresholds())
+    return decider.table(probabilities, pd.Index(slides["slide_id"])).reset_index()
+
+
+def _examples(trial: Trial, slides: pd.DataFrame, categories: list[str]) -> Examples:
+    model = trial.variant.model
+    bags: list[BagSource]
+    if model.reads_slides:
+        bags = [StoredBag(trial.store.bag(slide_id)) for slide_id in slides["slide_id"]]
+    else:
+        # A bag of one tile, whose features say which value the column has.
+        values = slides[stratum_column(model.column)] if model.column else [""] * len(slides)
+        rows = [[[value == known for known in categories] or [False]] for value in values]
+        bags = [HeldBag(Bag(np.array(row, dtype=np.float16))) for row in rows]
+    labels = {
+        name: slides[truth_column(name)]
+        .map({class_name: number for number, class_name in enumerate(task.classes)})
+        .fillna(NO_LABEL)
+        .to_numpy(dtype=np.int64)
+        for name, task in trial.scheme.learnt.items()
+    }
+    return Examples(bags, labels, pd.factorize(slides["patient_id"])[0], model.magnification)

@@ -1,0 +1,52 @@
+"""The workers that train one model together. Alone, each of these does nothing."""
+
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+import torch
+from torch import Tensor, distributed, nn
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def current(cls) -> Self:
+        if distributed.is_initialized():
+            return cls(distributed.get_rank(), distributed.get_world_size())
+        return cls()
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share(self, rows: list[T]) -> list[T]:
+        """This worker's rows. None is repeated to even things out, so a share may be empty."""
+        return rows[self.rank :: self.size]
+
+    def add_up(self, values: Tensor) -> Tensor:
+        if self.size > 1:
+            distributed.all_reduce(values)
+        return values
+
+    def add_up_gradients(self, model: nn.Module) -> None:
+        if self.size == 1:
+            return
+        parameters = list(model.parameters())
+        own = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+        summed = self.add_up(nn.utils.parameters_to_vector(own))
+        for parameter, part in zip(
+            parameters, summed.split([p.numel() for p in parameters]), strict=True
+        ):
+            parameter.grad = part.view_as(parameter)
+
+    def gather(self, value: T) -> list[T]:
+        """Every worker's value, by rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(values, value)
+        return values

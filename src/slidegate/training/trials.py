@@ -1,0 +1,79 @@
+"""A trial: one variant, trained on one fold with one seed. Its folder holds all that it made."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from slidegate.evaluation.predictions import Decider
+from slidegate.features.store import FeatureStore
+from slidegate.study.base import Section
+from slidegate.study.schema import Variant
+from slidegate.study.scheme import Scheme
+
+
+class TrialResult(Section):
+    features: int
+    context: bool
+    categories: list[str]
+    """The values that a predictor from one column knows."""
+    thresholds: dict[str, list[float]]
+    history: list[dict[str, float]]
+    best_epoch: int
+    worker_checksums: list[str]
+    """Of each worker's final weights."""
+    started: float
+    ended: float
+
+    @property
+    def best(self) -> dict[str, float]:
+        return self.history[self.best_epoch]
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    name: str
+    variant_name: str
+    variant: Variant
+    """Its `training.seed` is this trial's own."""
+    fold: int
+    scheme: Scheme
+    slides: pd.DataFrame
+    """The internal slides that have bags: ids, truths, strata and `part`."""
+    store: FeatureStore
+    folder: Path
+
+    @property
+    def key(self) -> str:
+        return self.folder.name
+
+    @property
+    def weights(self) -> Path:
+        return self.folder / "weights.safetensors"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder / "checkpoint.pt"
+
+    @property
+    def test_predictions(self) -> Path:
+        return self.folder / "test.csv"
+
+    @property
+    def failure(self) -> Path:
+        return self.folder / "failure.txt"
+
+    @property
+    def result_file(self) -> Path:
+        """Written last, so a trial that has it is whole."""
+        return self.folder / "result.json"
+
+    @property
+    def finished(self) -> bool:
+        return self.result_file.exists()
+
+    def result(self) -> TrialResult:
+        return TrialResult.model_validate_json(self.result_file.read_bytes())
+
+    def decider(self) -> Decider:
+        return Decider(scheme=self.scheme, thresholds=self.result().thresholds)

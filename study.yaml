@@ -1,0 +1,1 @@
+src/slidegate/study/presets/glioma.yaml
