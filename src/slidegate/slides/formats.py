@@ -3,7 +3,7 @@
 import os
 from pathlib import Path, PurePath
 
-READER_VERSION = 5
+READER_VERSION = 6
 """Part of the feature cache key. Raise it when a change moves any tile or alters any pixel."""
 
 PICTURE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png"})

@@ -8,7 +8,7 @@ from slidegate.slides.problems import DamagedRegion
 from slidegate.slides.pyramid import Level, Pyramid, area_average, cheapest
 from slidegate.slides.units import Box, Integers, Level0Pixels, Rgb, TilePixels
 
-_FINE_ENOUGH = 4  # Pixels of a level along one pixel of a tile.
+_FINE_ENOUGH = 8  # Pixels of a level along one pixel of a tile.
 
 
 def region_reader(

@@ -61,7 +61,7 @@ def test_coarser_levels_serve_only_tiles_that_are_far_coarser_still(tmp_path, di
     write_levels(path := tmp_path / "a.svs", levels, 0.25)
     assert worst_error(read_all(path, direct=direct), base) < LOSSY
     enlarged = other.repeat(2, axis=0).repeat(2, axis=1)
-    assert worst_error(read_all(path, direct=direct, size=32, mpp=2), enlarged) < LOSSY
+    assert worst_error(read_all(path, direct=direct, size=32, mpp=4), enlarged) < LOSSY
 
 
 def test_rgb_jpeg_is_not_taken_for_ycbcr(tmp_path):
