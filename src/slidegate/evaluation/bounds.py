@@ -7,6 +7,8 @@ from slidegate.evaluation.metrics import Floats, Scored, metric, proportion, squ
 
 ALPHA = 0.05
 _Z = float(special.ndtri(1 - ALPHA))
+# With this many patients misranked, the data's variance and the worst case count the same.
+_DOUBT = 1.0
 
 
 def bound(name: str, scored: Scored, target: int | None = None) -> float:
@@ -59,27 +61,30 @@ def pair_counts(scored: Scored, target: int) -> tuple[Floats, Floats]:
 def _newcombe(scored: Scored, target: int, estimate: float, influence: Floats) -> float:
     """The lowest AUROC from which the estimate is within z standard errors (Newcombe 2006).
 
-    His variance assumes two classes of like spread. Where the data's own is larger, it is scaled up.
+    His variance assumes classes of like spread, so it is scaled up where the data's own is larger.
+    Only misranked patients show that spread. While they are few, the variance leans towards the
+    largest that any scores can have (Birnbaum and Klose 1957): a proportion's in the smaller class.
     """
     positives, negatives = pair_counts(scored, target)
     pairs, others = positives * negatives, (positives + negatives) / 2 - 1
+    fewest = float(pairs.sum() ** 2 / (pairs * np.maximum(positives, negatives)).sum())
+    doubt = _DOUBT / (_DOUBT + fewest * min(estimate, 1 - estimate))
 
-    def variance(area: float) -> float:
+    def like_spread(area: float) -> float:
         shape = 1 + others * ((1 - area) / (2 - area) + area / (1 + area))
         return float(area * (1 - area) * (pairs * shape).sum() / pairs.sum() ** 2)
 
-    if estimate == 0:
-        return 0.0
-    scale = max(1.0, influence @ influence / variance(estimate)) if estimate < 1 else 1.0
-    # Half a pair of continuity correction, since few pairs make the estimate move in jumps.
-    corrected = estimate - 0.5 / pairs.sum()
+    # Half a step of continuity correction: a step is one pair or, at worst, one patient.
+    corrected = estimate - 0.5 * (doubt / fewest + (1 - doubt) / pairs.sum())
     if corrected <= 0:
         return 0.0
-    return float(
-        optimize.brentq(
-            lambda area: corrected - area - _Z * np.sqrt(scale * variance(area)), 0, corrected
-        )
-    )
+    scale = max(1.0, float(influence @ influence) / like_spread(estimate)) if estimate < 1 else 1.0
+
+    def excess(area: float) -> float:
+        variance = doubt * area * (1 - area) / fewest + (1 - doubt) * scale * like_spread(area)
+        return float(corrected - area - _Z * np.sqrt(variance))
+
+    return float(optimize.brentq(excess, 0, corrected))
 
 
 def _influence(scored: Scored, target: int) -> Floats:
@@ -95,13 +100,14 @@ def _influence(scored: Scored, target: int) -> Floats:
     pairs = met.sum() / 2
     sizes = np.where(actual, actual.sum(), (~actual).sum())
     unbiased = np.sqrt(sizes / np.maximum(sizes - 1, 1))
-    return (won - met * won.sum() / met.sum()) / pairs * unbiased  # type: ignore[no-any-return]
+    influence: Floats = (won - met * won.sum() / met.sum()) / pairs * unbiased
+    return influence
 
 
 def _correlation(influences: Floats) -> Floats:
     """Between the classes' AUROCs: never below 0, and 1 where it cannot be estimated."""
     norms = np.linalg.norm(influences, axis=1)
     scale = np.outer(norms, norms)
-    return np.divide(
-        influences @ influences.T, scale, out=np.ones_like(scale), where=scale > 0
-    ).clip(0)  # type: ignore[no-any-return]
+    products = influences @ influences.T
+    correlation: Floats = np.divide(products, scale, out=np.ones_like(scale), where=scale > 0)
+    return correlation.clip(0)

@@ -62,7 +62,8 @@ def standings(variants: Mapping[str, Scores], reference: str) -> list[Standing]:
         difference = _mean(
             {task: samples[task] - theirs[task] for task in samples.keys() & theirs.keys()}
         )
-        rows[name]["difference"], p_values[name] = _estimate(difference), p_value(difference)
+        rows[name]["difference"] = _estimate(difference)
+        p_values[name] = np.maximum(p_value(difference), _least_p_value(scores, base))
     corrected = holm(pd.Series(p_values, dtype=float)).dropna().to_dict()
     return [
         Standing(variant=name, p_value=corrected.get(name), **row) for name, row in rows.items()
@@ -85,6 +86,19 @@ def subgroups(scores: Scores, stratum: str) -> list[tuple[str, int, dict[str, Es
             (value, len(group.patients), {t: _estimate(v) for t, v in group.aurocs().items()})
         )
     return rows
+
+
+def _least_p_value(first: Scores, second: Scores) -> float:
+    """What luck alone allows: the chance of dealing the labels out in one of two given ways.
+
+    Resampling a handful of patients can show no spread, which would otherwise read as certainty.
+    """
+    shared = first.patients[first.patients["patient_id"].isin(second.patients["patient_id"])]
+    log_ways = [0.0]
+    for task in set(first.tasks) & set(second.tasks):
+        sizes = np.bincount(first.decider.scored(shared, task).truth)
+        log_ways.append(math.lgamma(sizes.sum() + 1) - sum(math.lgamma(n + 1) for n in sizes))
+    return min(2 * math.exp(-max(log_ways)), 1.0)
 
 
 def _mean(samples: dict[str, Floats]) -> Floats:

@@ -51,7 +51,8 @@ def estimates(table: pd.DataFrame, decider: Decider, strata: Sequence[str] = ())
             for weights in resampled(patients)
         ]
         for (name, target, within), values in zip(wanted, np.hstack(chunks), strict=True):
-            note = why_undefined(scored[within], classes) if math.isnan(values[0]) else ""
+            undefined = math.isnan(values[0])
+            note = why_undefined(scored[within], classes, target, name) if undefined else ""
             class_name = "" if target is None else classes[target]
             rows.append(
                 (output, name, class_name, within or "", len(patients), *interval(values), note)
@@ -60,7 +61,7 @@ def estimates(table: pd.DataFrame, decider: Decider, strata: Sequence[str] = ())
 
 
 def auroc_samples(table: pd.DataFrame, decider: Decider, output: str) -> Floats:
-    """The AUROC, then its bootstrap samples. All outputs share the samples, so they can be averaged."""
+    """The AUROC, then its bootstrap samples. All outputs share those, so they can be averaged."""
     known = (table[truth_column(decider.outputs[output])] != "").to_numpy()
     scored = decider.scored(table, output)
     return np.hstack(
@@ -78,7 +79,7 @@ def interval(values: Floats) -> tuple[float, float, float]:
 
 
 def p_value(differences: Floats) -> float:
-    """Two-sided, from the bootstrap's standard error. Without any spread there is no test."""
+    """Two-sided, from the bootstrap's standard error, or its resolution if there is no spread."""
     samples = differences[1:][~np.isnan(differences[1:])]
     if math.isnan(differences[0]) or len(samples) < 2:
         return math.nan
@@ -94,9 +95,18 @@ def holm(p_values: pd.Series) -> pd.Series:
     return (ordered * np.arange(len(ordered), 0, -1)).cummax().clip(upper=1).reindex(p_values.index)
 
 
-def why_undefined(scored: Scored, classes: Sequence[str]) -> str:
+def why_undefined(
+    scored: Scored, classes: Sequence[str], target: int | None = None, name: str = ""
+) -> str:
+    """The reason why the metric `name`, of one class or of all, has no value."""
     if not len(scored.truth):
         return "no label is known"
-    if absent := [name for number, name in enumerate(classes) if number not in scored.truth]:
+    if np.isnan(scored.probabilities).any():
+        return "some predictions are not numbers"
+    needed = scored.targets(target) if name in PER_CLASS else range(len(classes))
+    absent = [classes[number] for number in needed if number not in scored.truth]
+    if absent and name != "specificity":
         return f"no patient is {' or '.join(absent)}"
+    if len(present := np.unique(scored.truth)) == 1:
+        return f"every patient is {classes[present[0]]}"
     return "no stratum holds both sides"

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from scipy import optimize
 
 from slidegate.errors import listing
 from slidegate.evaluation.bounds import bound, pair_counts
 from slidegate.evaluation.estimates import why_undefined
-from slidegate.evaluation.metrics import Scored, metric
+from slidegate.evaluation.metrics import Floats, Scored, metric
 from slidegate.evaluation.predictions import Decider, per_patient
 from slidegate.evaluation.verdict import CohortResult, Outcome, RuleResult, Verdict
 from slidegate.study.rules import MIN_PATIENTS, Rule
@@ -24,7 +25,9 @@ def judge(
     max_failed_share: float,
 ) -> Verdict:
     """`slides` has every external slide: cohort, ids, status, truths and, if "ok", predictions."""
-    by_cohort = dict(list(slides.groupby("cohort")))
+    slides = _with_checked_predictions(slides, decider)
+    names = dict.fromkeys([*sorted(set(slides["cohort"])), *(rule.cohort for rule in rules)])
+    by_cohort = {name: slides[slides["cohort"] == name] for name in names}
     patients = {n: per_patient(own[own["status"] == "ok"], decider) for n, own in by_cohort.items()}
     cohorts = {
         name: CohortResult(
@@ -49,9 +52,7 @@ def judge(
     elif constant := passing_constant(rules, scored, classes):
         problems.append(("insufficient_evidence", f"Always answering {constant} meets every rule."))
     for name in dict.fromkeys(rule.cohort for rule in rules):
-        failed, listed = sum(cohorts[name].failed.values()), cohorts[name].slides
-        if failed > max_failed_share * listed:
-            reason = f"{failed} of {listed} slides of '{name}' failed: over {max_failed_share:.0%}."
+        if reason := _too_incomplete(name, cohorts[name], max_failed_share):
             problems.append(("insufficient_evidence", reason))
 
     outcomes = [outcome for outcome, _ in problems] + [result.outcome for result in results]
@@ -60,27 +61,30 @@ def judge(
 
 
 def judge_rule(rule: Rule, scored: Scored, classes: Sequence[str]) -> RuleResult:
-    target = _target(rule, classes)
+    target, patients = _target(rule, classes), len(scored.truth)
     estimate = float(metric(rule.metric, scored, target)[0])
-    result = {"rule": str(rule), "patients": len(scored.truth)}
+    outcome: Outcome = "insufficient_evidence"
     if math.isnan(estimate):
-        reason = f"undefined: {why_undefined(scored, classes)}"
-        return RuleResult(**result, outcome="insufficient_evidence", reason=reason)
+        reason = f"undefined: {why_undefined(scored, classes, target, rule.metric)}"
+        return RuleResult(rule=str(rule), patients=patients, outcome=outcome, reason=reason)
 
     limit, support = bound(rule.metric, scored, target), _support(rule, scored, classes)
     if not rule.allows(estimate):
         outcome, reason = "fail", "the estimate misses the limit"
     elif support < MIN_PATIENTS:
-        outcome = "insufficient_evidence"
         reason = f"a class that it needs has {support} of the {MIN_PATIENTS} patients required"
     elif not rule.allows(limit):
-        outcome, reason = (
-            "insufficient_evidence",
-            "the estimate meets the limit, its bound does not",
-        )
+        reason = "the estimate meets the limit, its bound does not"
     else:
         outcome, reason = "pass", ""
-    return RuleResult(**result, estimate=estimate, bound=limit, outcome=outcome, reason=reason)
+    return RuleResult(
+        rule=str(rule),
+        patients=patients,
+        estimate=estimate,
+        bound=limit,
+        outcome=outcome,
+        reason=reason,
+    )
 
 
 def passing_constant(
@@ -90,26 +94,58 @@ def passing_constant(
     answers = []
     for task in dict.fromkeys(rule.task for rule in rules):
         own = [(r, s) for r, s in zip(rules, scored, strict=True) if r.task == task]
-        size = len(classes[task])
-        # No constant has a better Brier score on a cohort than that cohort's class shares.
-        shares = [np.bincount(s.truth, minlength=size) / max(len(s.truth), 1) for _, s in own]
+        probabilities = _best_constant(own, len(classes[task]))
         for number, name in enumerate(classes[task]):
-            if any(
-                all(
-                    r.allows(
-                        metric(
-                            r.metric, s.with_probabilities(p, number), _target(r, classes[task])
-                        )[0]
-                    )
-                    for r, s in own
-                )
-                for p in [*shares, np.mean(shares, axis=0)]
+            constants = [(r, s.with_probabilities(probabilities, number)) for r, s in own]
+            if all(
+                r.allows(metric(r.metric, s, _target(r, classes[task]))[0]) for r, s in constants
             ):
                 answers.append(f"{task} {name}")
                 break
         else:
             return ""
     return " and ".join(answers)
+
+
+def _best_constant(own: Sequence[tuple[Rule, Scored]], size: int) -> Floats:
+    """The probabilities that leave the most room under the tightest Brier rule.
+
+    No other rule can tell one constant's probabilities from another's.
+    """
+    briers = [(r.at_most, s.truth) for r, s in own if r.at_most is not None and len(s.truth)]
+    if not briers:
+        return np.full(size, 1 / size)
+    limits = np.array([limit for limit, _ in briers])
+    shares = np.array([np.bincount(truth, minlength=size) / len(truth) for _, truth in briers])
+
+    def room(point: Floats) -> Floats:
+        constant, least = point[:-1], point[-1]
+        left: Floats = limits - (1 + constant @ constant - 2 * shares @ constant) / 2 - least
+        return left
+
+    start, constraint = np.append(shares.mean(axis=0), -1), {"type": "ineq", "fun": room}
+    best: Floats = optimize.minimize(lambda p: -p[-1], start, constraints=constraint, tol=1e-12).x
+    return best[:-1]
+
+
+def _with_checked_predictions(slides: pd.DataFrame, decider: Decider) -> pd.DataFrame:
+    """A slide without finite probabilities has failed: they would read as the first class."""
+    columns = [column for task in decider.thresholds for column in decider.columns(task)]
+    numbers = slides.reindex(columns=columns).astype(float)
+    broken = (slides["status"] == "ok") & ~np.isfinite(numbers).all(axis=1)
+    return slides.assign(**numbers, status=slides["status"].mask(broken, "no_prediction"))
+
+
+def _too_incomplete(name: str, cohort: CohortResult, most: float) -> str:
+    """Patients count too: rules are per patient, and a few slides can be all that many have."""
+    if not cohort.slides:
+        return f"The cohort '{name}' has no slides."
+    failed, lost = sum(cohort.failed.values()), cohort.patients - cohort.scored_patients
+    if failed / cohort.slides > most:
+        return f"{failed} of {cohort.slides} slides of '{name}' failed: over {most:.0%}."
+    if lost / cohort.patients > most:
+        return f"{lost} of {cohort.patients} patients of '{name}' went unscored: over {most:.0%}."
+    return ""
 
 
 def _support(rule: Rule, scored: Scored, classes: Sequence[str]) -> int:

@@ -53,10 +53,12 @@ def metric(
 ) -> Floats:
     """Return the metric under each row of weights, NaN where it is undefined."""
     weights = np.ones((1, len(scored.truth))) if weights is None else weights
+    if np.isnan(scored.probabilities).any():
+        return np.full(len(weights), np.nan)
     with np.errstate(invalid="ignore", divide="ignore"):
         if name in PER_CLASS:
             values = [_of_class(name, scored, c, weights) for c in scored.targets(target)]
-            return np.mean(values, axis=0)  # type: ignore[no-any-return]
+            return _mean(values)
         return _overall(name, scored, weights)
 
 
@@ -71,7 +73,14 @@ def proportion(
 
 def squared_errors(scored: Scored) -> Floats:
     """Halved, so that they lie between 0 and 1 and equal the usual ones for two classes."""
-    return np.square(scored.probabilities - np.eye(scored.classes)[scored.truth]).sum(axis=1) / 2  # type: ignore[no-any-return]
+    gaps = scored.probabilities - np.eye(scored.classes)[scored.truth]
+    errors: Floats = np.square(gaps).sum(axis=1) / 2
+    return errors
+
+
+def _mean(rows: list[Floats]) -> Floats:
+    mean: Floats = np.mean(rows, axis=0)
+    return mean
 
 
 def _of_class(name: str, scored: Scored, target: int, weights: Floats) -> Floats:
@@ -79,8 +88,7 @@ def _of_class(name: str, scored: Scored, target: int, weights: Floats) -> Floats
     if name == "auroc":
         scores = scored.probabilities[:, target]
         parts = [_concordance(actual[g], scores[g], weights[:, g]) for g in scored.groups()]
-        concordant, pairs = sum(parts, start=np.zeros((2, len(weights))))
-        return concordant / pairs  # type: ignore[no-any-return]
+        return _share(sum(parts, start=np.zeros((2, len(weights)))))
     right, counted = proportion(name, scored, target)
     share: Floats = (weights @ right) / (weights @ counted)
     return (
@@ -90,29 +98,36 @@ def _of_class(name: str, scored: Scored, target: int, weights: Floats) -> Floats
 
 def _overall(name: str, scored: Scored, weights: Floats) -> Floats:
     total: Floats = weights.sum(axis=1)
-    correct, classes = scored.truth == scored.predicted, range(scored.classes)
+    correct: NDArray[np.bool_] = scored.truth == scored.predicted
+    classes = range(scored.classes)
     match name:
         case "accuracy" | "weighted_sensitivity" | "micro_f1":  # The three are one number.
-            return weights @ correct / total
+            return weights @ correct.astype(np.float64) / total
         case "balanced_accuracy":
-            return np.mean([_of_class("sensitivity", scored, c, weights) for c in classes], axis=0)  # type: ignore[no-any-return]
+            return _mean([_of_class("sensitivity", scored, c, weights) for c in classes])
         case "brier":
             return weights @ squared_errors(scored) / total
         case "calibration_error":
             confidence = scored.probabilities.max(axis=1)
             gaps = confidence - (scored.probabilities.argmax(axis=1) == scored.truth)
             bins = np.minimum(confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(int)
-            return np.abs((weights * gaps) @ np.eye(_CALIBRATION_BINS)[bins]).sum(axis=1) / total  # type: ignore[no-any-return]
+            binned: Floats = np.abs((weights * gaps) @ np.eye(_CALIBRATION_BINS)[bins]).sum(axis=1)
+            return binned / total
         case "weighted_specificity":
             sizes = [weights @ (scored.truth == c) for c in classes]
             values = [_of_class("specificity", scored, c, weights) for c in classes]
-            return np.sum(np.multiply(sizes, values), axis=0) / total  # type: ignore[no-any-return]
+            weighted: Floats = np.multiply(sizes, values).sum(axis=0)
+            return weighted / total
         case "micro_auroc":
             actual = np.eye(scored.classes, dtype=bool)[scored.truth].ravel()
             repeated = weights.repeat(scored.classes, axis=1)
-            concordant, pairs = _concordance(actual, scored.probabilities.ravel(), repeated)
-            return concordant / pairs  # type: ignore[no-any-return]
+            return _share(_concordance(actual, scored.probabilities.ravel(), repeated))
     raise ValueError(f"There is no metric '{name}'.")
+
+
+def _share(concordance: Floats) -> Floats:
+    share: Floats = concordance[0] / concordance[1]
+    return share
 
 
 def _concordance(actual: NDArray[np.bool_], scores: Floats, weights: Floats) -> Floats:

@@ -59,7 +59,7 @@ class Decider(Section):
     def averaged(self, table: pd.DataFrame, by: pd.Series | pd.Index) -> pd.DataFrame:
         """Decide again on the mean probabilities of each group: a patient's slides, say."""
         columns = [column for name in self.thresholds for column in self.columns(name)]
-        means = table[columns].astype(float).groupby(by).mean()
+        means = table[columns].astype(float).groupby(by).mean(skipna=False)
         return self.table(
             {n: means[self.columns(n)].to_numpy() for n in self.thresholds}, means.index
         )
@@ -98,11 +98,14 @@ def mean_decider(deciders: Sequence[Decider]) -> Decider:
 
 
 def per_patient(slides: pd.DataFrame, decider: Decider) -> pd.DataFrame:
-    """Merge scored slides. A stratum in which a patient's slides differ becomes "mixed"."""
+    """Merge scored slides. Where they differ, a stratum becomes "mixed" and a truth unknown."""
     patients = slides["patient_id"]
     facts = slides.filter(regex="^(true_|stratum_)")
     grouped = facts.where(facts != "").groupby(patients)
-    merged = grouped.first().mask(grouped.nunique() > 1, "mixed").fillna("")
+    differ = grouped.nunique() > 1
+    merged = grouped.first().mask(differ).fillna("")
+    strata = merged.filter(regex="^stratum_").columns
+    merged[strata] = merged[strata].mask(differ[strata], "mixed")
     return merged.join(decider.averaged(slides, patients)).reset_index()
 
 
