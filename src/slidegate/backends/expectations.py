@@ -18,6 +18,7 @@ from slidegate.cohorts.findings import Finding
 from slidegate.files import write_text
 from slidegate.reports.pages import self_contained
 
+_CASES_SHOWN = 20
 _RESULT_FORMAT = {"result_format": "COMPLETE", "return_unexpected_index_query": False}
 
 
@@ -27,6 +28,7 @@ def run_suites(suites: Sequence[Suite], docs: Path) -> list[Finding]:
     context.variables.progress_bars = ProgressBarsConfig(globally=False)
     asset = context.data_sources.add_pandas("cohorts").add_dataframe_asset("audit")
     definition = asset.add_batch_definition_whole_dataframe("all")
+    view = DefaultJinjaPageView()  # One for all suites: it compiles its templates once.
     findings = []
     for suite in suites:
         expectations = _expectations(suite)
@@ -37,11 +39,12 @@ def run_suites(suites: Sequence[Suite], docs: Path) -> list[Finding]:
             result = results[number]
             if "unexpected_count" not in result.result:
                 raise RuntimeError(f"The check '{check.name}' did not run: {result.exception_info}")
-            if not result.success:
-                offending = suite.table.iloc[result.result["unexpected_index_list"]]
-                findings.append(check.finding(offending))
+            offending = result.result["unexpected_index_list"]
+            if offending:
+                findings.append(check.finding(suite.table.iloc[offending]))
+            _show_cases(result, findings[-1].cases if offending else [])
         write_text(docs / f"{suite.name}.json", json.dumps(expectations.to_json_dict(), indent=1))
-        write_text(docs / f"{suite.name}.html", _data_docs(validation))
+        write_text(docs / f"{suite.name}.html", _data_docs(validation, view))
     return findings
 
 
@@ -50,7 +53,8 @@ def _expectations(suite: Suite) -> Any:
         ExpectationConfiguration(
             type=f"expect_column_values_to_{check.expect.kind}",
             kwargs={"column": check.expect.column, **check.expect.arguments},
-            meta={"check": number, "name": check.name},
+            description=f"{check.severity.capitalize()} if found: {check.name}.",
+            meta={"check": number},
             severity="critical" if check.severity == "error" else "warning",
         )
         for number, check in enumerate(suite.checks)
@@ -61,16 +65,18 @@ def _expectations(suite: Suite) -> Any:
 def _checked_columns(suite: Suite) -> pd.DataFrame:
     columns = list(dict.fromkeys(check.expect.column for check in suite.checks))
     table = suite.table[columns].reset_index(drop=True)
-    for column in table.select_dtypes("str"):
-        # Data Docs put values into their pages as they are.
-        table[column] = table[column].map(html.escape, na_action="ignore").astype(object)
-    return table
+    return table.astype(dict.fromkeys(table.select_dtypes("str"), object))
 
 
-def _data_docs(validation: Any) -> str:
+def _show_cases(result: Any, cases: list[str]) -> None:
+    """Have Data Docs list files and rows: the checked values are mostly just True or False."""
+    counts = ("element_count", "unexpected_count", "unexpected_percent")
+    result.result = {key: result.result[key] for key in counts}
+    # Data Docs put these into their pages as they are.
+    result.result["partial_unexpected_list"] = list(map(html.escape, cases[:_CASES_SHOWN]))
+
+
+def _data_docs(validation: Any, view: Any) -> str:
     validation.meta["run_id"] = gx.RunIdentifier("audit")
-    for result in validation.results:
-        for long_list in ("unexpected_index_list", "unexpected_list"):
-            result.result.pop(long_list, None)
     document = ValidationResultsPageRenderer().render(validation)
-    return self_contained(DefaultJinjaPageView().render(document, show_how_to_buttons=False))
+    return self_contained(view.render(document, show_how_to_buttons=False))

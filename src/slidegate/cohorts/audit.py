@@ -6,24 +6,27 @@ from slidegate.cohorts.assembly import Assembly
 from slidegate.cohorts.audit_rows import identity_suite, label_suite, value_suite
 from slidegate.cohorts.checks import Check, Suite, between, one_of
 from slidegate.cohorts.findings import CohortCounts
-from slidegate.cohorts.labels import patient_labels
+from slidegate.cohorts.labels import WHOLE_NUMBER, patient_labels
 from slidegate.errors import listing
 from slidegate.study.rules import MIN_PATIENTS
-from slidegate.study.schema import Study
+from slidegate.study.schema import Study, stratum_column
 from slidegate.study.scheme import UNKNOWN
 
 _MIN_TO_TRAIN = 3
+_DEFAULT_STRATA = {"hospital", "grade"}
 # With this many patients, a true GISTIC column all but surely holds a 0 or a -2.
 _ENOUGH_CALLS = 10
 
 
-def audit_suites(assembly: Assembly, checksums: pd.Series, study: Study) -> list[Suite]:
-    counts = count_cohorts(assembly, study)
+def audit_suites(
+    assembly: Assembly, counts: dict[str, CohortCounts], checksums: pd.Series, study: Study
+) -> list[Suite]:
     suites = [
         identity_suite(assembly, checksums, study),
         value_suite(assembly, study),
         label_suite(assembly, study),
-        _copy_number_suite(assembly, study),
+        _copy_number_suite(assembly),
+        _column_suite(assembly, counts, study),
         _file_suite(assembly),
         _training_suite(counts, study),
         _gate_suite(counts, study),
@@ -55,22 +58,16 @@ def count_cohorts(assembly: Assembly, study: Study) -> dict[str, CohortCounts]:
     return counts
 
 
-def _copy_number_suite(assembly: Assembly, study: Study) -> Suite:
+def _copy_number_suite(assembly: Assembly) -> Suite:
+    readings = assembly.readings[assembly.readings["assumes_gistic"].astype(bool)]
+    numeric = readings[readings["key"].str.fullmatch(WHOLE_NUMBER)]
     rows = []
-    for (cohort, task, file, column), cells in assembly.readings.groupby(
-        ["cohort", "task", "file", "column"]
-    ):
-        declared = study.cohorts[cohort].values.get(task, {})
-        said = isinstance(declared, str) or any(
-            word.lstrip("+-").isdigit() for words in declared.values() for word in words
-        )
-        numeric = cells[cells["key"].str.fullmatch(r"-?\d+")]
-        calls = set(numeric["key"].astype(int))
-        if study.labels.tasks[task].gistic and calls and not said:
-            only_gains = min(calls) >= 0 and max(calls) > 0
-            enough = numeric["patient_id"].nunique() >= _ENOUGH_CALLS
-            two_state = not calls & {0, -2} and (enough or calls == {-1, 1})
-            rows.append((file, column, listing(sorted(calls)), not (only_gains or two_state)))
+    for (_, file, column), cells in numeric.groupby(["cohort", "file", "column"]):
+        calls = set(map(int, cells["key"].unique()))
+        only_gains = min(calls) >= 0 and max(calls) > 0
+        enough = cells["patient_id"].nunique() >= _ENOUGH_CALLS
+        two_state = not calls & {0, -2} and (enough or calls == {-1, 1})
+        rows.append((file, column, listing(sorted(calls)), not (only_gains or two_state)))
     check = Check(
         "not GISTIC",
         "error",
@@ -81,6 +78,29 @@ def _copy_number_suite(assembly: Assembly, study: Study) -> Suite:
     )
     table = pd.DataFrame(rows, columns=["file", "column", "calls", "fits_gistic"])
     return Suite("copy-number", table, [check])
+
+
+def _column_suite(assembly: Assembly, counts: dict[str, CohortCounts], study: Study) -> Suite:
+    rows = [
+        (name, task, task in counts[name].columns or any(m.task == task for m in cohort.mask))
+        for name, cohort in study.cohorts.items()
+        for task, spec in study.labels.tasks.items()
+        if not spec.rules and task not in study.labels.skip
+    ]
+    rows += [
+        ("study.yaml", name, (assembly.attributes[stratum_column(name)] != "").any())
+        for name in study.table_columns
+        if name not in _DEFAULT_STRATA
+    ]
+    check = Check(
+        "column not found",
+        "warning",
+        one_of("found", True),
+        "no column gives '{name}'",
+        "It is unknown for every patient. If the table has it, check the spelling; a task's header "
+        "goes under the cohort's `columns`.",
+    )
+    return Suite("columns", pd.DataFrame(rows, columns=["file", "name", "found"]), [check])
 
 
 def _file_suite(assembly: Assembly) -> Suite:
@@ -156,15 +176,23 @@ def _gate_suite(counts: dict[str, CohortCounts], study: Study) -> Suite:
 
 
 def _choice_suite(assembly: Assembly) -> Suite:
+    rows = [
+        {
+            "file": d.cohort,
+            "action": d.action,
+            "unmatched": listing(d.absent) or d.where,
+            "matches": d.slides > 0 and not d.absent,
+        }
+        for d in assembly.decisions
+    ]
     check = Check(
         "choice without effect",
         "warning",
-        between("slides", low=1),
-        "'{action}' where {where} matches no row",
+        one_of("matches", True),
+        "'{action}' finds no row for: {unmatched}",
         "Check its spelling in study.yaml.",
     )
-    table = pd.DataFrame([decision.model_dump() for decision in assembly.decisions])
-    return Suite("choices", table.rename(columns={"cohort": "file"}), [check])
+    return Suite("choices", pd.DataFrame(rows), [check])
 
 
 def _patients(sizes: dict[str, int]) -> str:

@@ -3,25 +3,28 @@
 import pandas as pd
 
 from slidegate.cohorts.assembly import Assembly
+from slidegate.cohorts.barcodes import NORMAL_TISSUE, NOT_PRIMARY
 from slidegate.cohorts.checks import Check, Suite, between, none_of, one_of, unique
+from slidegate.cohorts.ids import person_keys
 from slidegate.cohorts.labels import NOT_IN_VOCABULARY, patient_labels
 from slidegate.study.schema import Study, stratum_column
 
+_ROUNDED = r"\d(?:[.,]\d+)?[Ee]\+\d\d$"
 _FIX_OR_EXCLUDE = "Correct the table, or leave the rows out with the cohort's `exclude`."
 _FIX_OR_MASK = "Correct the table, or mark the label unknown with the cohort's `mask`."
-_NORMAL_TISSUE = [str(code) for code in range(10, 30)]
-_NOT_PRIMARY = ["02", "04", "06", "07", "40"]
 
 
 def identity_suite(assembly: Assembly, checksums: pd.Series, study: Study) -> Suite:
     slides = assembly.slides
-    patient = slides["patient_id"].str.casefold().str.replace(r"(?<!\d)0+(?=\d)|\s", "", regex=True)
+    patient = person_keys(slides["patient_id"])
     by_patient = slides.groupby(patient.where(patient != ""))
     slide = slides["slide_id"].str.casefold()
     internal = slides["cohort"].isin(study.named("internal"))
     hospital = assembly.attributes[stratum_column("hospital")]
     table = slides.assign(
         has_patient_id=patient != "",
+        id_is_rounded=slides["patient_id"].str.contains(_ROUNDED)
+        | slides["slide_id"].str.contains(_ROUNDED),
         has_slide_id=(slide != "") | ~slides["needs_name"],
         slide_key=slide.where(slide != ""),
         spellings_of_patient=by_patient["patient_id"].transform("nunique"),
@@ -53,17 +56,25 @@ _IDENTITY_CHECKS = [
         "missing slide id", "error", one_of("has_slide_id", True), "no slide id", _FIX_OR_EXCLUDE
     ),
     Check(
+        "id rounded by a spreadsheet",
+        "error",
+        one_of("id_is_rounded", False),
+        "'{patient_id}' or '{slide_id}' has lost its last digits",
+        "Format the id columns as text, and save the table again from the original.",
+    ),
+    Check(
         "duplicate slide id",
         "error",
         unique("slide_key"),
         "{slide_id} is listed more than once",
-        "Keep one row for each slide. If cohorts number their slides alike, give one an `id_prefix`.",
+        "Keep one row and one file for each slide. If cohorts number their slides alike, give one "
+        "an `id_prefix`.",
     ),
     Check(
         "patient id spelt two ways",
         "error",
         between("spellings_of_patient", high=1),
-        "'{patient_id}' differs from another id only in case, spaces or leading zeros",
+        "'{patient_id}' differs from another id only in case, punctuation or zeros",
         "Spell each patient's id one way. If they are different people in different cohorts, give "
         "one cohort an `id_prefix`.",
     ),
@@ -103,6 +114,14 @@ _IDENTITY_CHECKS = [
         "Tighten `match.pattern`, or list the files in `match.table`.",
     ),
     Check(
+        "ambiguous row",
+        "error",
+        one_of("fits_row_left_out", False),
+        "{path} also matches a row of {patient_id} that the study leaves out",
+        "Match by a column that tells the rows apart, as in `match: '{block}*'`, or list the "
+        "slides in the table.",
+    ),
+    Check(
         "implausible pixel size",
         "error",
         between("pixel_size", 0.05, 50),
@@ -112,14 +131,14 @@ _IDENTITY_CHECKS = [
     Check(
         "normal tissue",
         "error",
-        none_of("sample_type", *_NORMAL_TISSUE),
+        none_of("sample_type", *NORMAL_TISSUE),
         "{subject} is normal or control tissue (sample type {sample_type}) with tumour labels",
         "Leave it out with the cohort's `exclude`.",
     ),
     Check(
         "recurrence",
         "warning",
-        none_of("sample_type", *_NOT_PRIMARY),
+        none_of("sample_type", *NOT_PRIMARY),
         "{subject} is a recurrence or metastasis (sample type {sample_type})",
         "Its labels may be those of the primary. To leave these out, `exclude` by sample_type.",
     ),
@@ -130,6 +149,13 @@ _IDENTITY_CHECKS = [
         "no file for {subject}",
         "They are not trained on, and count as failed at the gate. `slidegate fetch` downloads "
         "slides; reports/audit/matches.csv shows what matched.",
+    ),
+    Check(
+        "rows without a joined row",
+        "warning",
+        one_of("absent_from", ""),
+        "{absent_from} has no row for {subject}",
+        "The joined columns are unknown there. Check that both tables spell their ids alike.",
     ),
     Check(
         "hospital on both sides",

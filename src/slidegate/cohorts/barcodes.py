@@ -2,7 +2,10 @@
 
 import pandas as pd
 
-_BARCODE = r"^(?P<patient>TCGA-(?P<site>\w\w)-\w{4})(?:-(?P<sample_type>\d\d)|$|\W)"
+_BARCODE = r"^(?P<patient>TCGA-(?P<site>\w\w)-\w{4})(?:-(?P<sample_type>\d\d)|$|[\W_])"
+
+NORMAL_TISSUE = [str(code) for code in range(10, 30)]
+NOT_PRIMARY = ["02", "04", "06", "07", "40"]
 
 # Tissue source sites of the two glioma projects. A hospital has a code in each project.
 _SITES = {

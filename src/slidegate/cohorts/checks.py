@@ -1,6 +1,7 @@
 """The vocabulary of the audit: suites of checks on tables."""
 
 from dataclasses import dataclass, field
+from string import Formatter
 from typing import Any
 
 import pandas as pd
@@ -44,15 +45,18 @@ class Check:
     remedy: str
 
     def finding(self, offending: pd.DataFrame) -> Finding:
-        rows: dict[tuple[str, str], dict[object, None]] = {}
-        for record in offending.to_dict("records"):
-            place = rows.setdefault((record["file"], self.case.format_map(record)), {})
-            place[record.get("row")] = None
+        named = {name for _, name, _, _ in Formatter().parse(self.case) if name}
+        columns = offending.columns.intersection(["file", "row", *named])
+        rows: dict[tuple[str, str], set[int]] = {}
+        for record in offending[columns].to_dict("records"):
+            numbers = rows.setdefault((record["file"], self.case.format_map(record)), set())
+            if record.get("row"):
+                numbers.add(int(record["row"]))
         return Finding(
             check=self.name,
             severity=self.severity,
             count=len(offending),
-            cases=[f"{_place(file, list(at))}: {case}" for (file, case), at in rows.items()],
+            cases=[f"{_place(file, at)}: {case}" for (file, case), at in rows.items()],
             remedy=self.remedy,
         )
 
@@ -66,7 +70,7 @@ class Suite:
     checks: list[Check]
 
 
-def _place(file: str, rows: list[object]) -> str:
-    if rows == [None]:
+def _place(file: str, rows: set[int]) -> str:
+    if not rows:
         return file
-    return f"{file} row{'s' * (len(rows) > 1)} {listing(sorted(rows, key=int), limit=3)}"  # type: ignore[arg-type]
+    return f"{file} row{'s' * (len(rows) > 1)} {listing(sorted(rows), limit=3)}"

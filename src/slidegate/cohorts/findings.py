@@ -25,6 +25,8 @@ class Decision(Section):
     reason: str
     slides: int
     patients: int
+    absent: list[str] = []
+    """Values under `where` that no row of the table has."""
 
 
 class CohortCounts(Section):

@@ -1,6 +1,7 @@
 """Finds the id columns of a table."""
 
-from pathlib import Path, PurePosixPath
+import re
+from pathlib import Path
 
 import pandas as pd
 
@@ -8,10 +9,10 @@ from slidegate.cohorts.barcodes import canonical_ids, parse_barcodes
 from slidegate.cohorts.tables import find_column, read_table
 from slidegate.cohorts.values import require_column
 from slidegate.errors import InputError
-from slidegate.slides.formats import slide_name
-from slidegate.study.cohort import Cohort
+from slidegate.slides.formats import SLIDE_SUFFIXES
 
-USUAL_HEADERS = {
+Headers = dict[str, list[str]]
+USUAL_HEADERS: Headers = {
     "patient_id": [
         *["patient id", "patient", "patient identifier", "patient number", "subject id"],
         *["bcr patient barcode", "case id", "case"],
@@ -25,26 +26,31 @@ USUAL_HEADERS = {
     ],
     "mpp": ["mpp"],
 }
+FEATURES_SUFFIX = ".h5"
+_SUFFIX = re.compile(
+    f"(?:{'|'.join(map(re.escape, [*SLIDE_SUFFIXES, FEATURES_SUFFIX]))})$", re.IGNORECASE
+)
 
 
-def read_with_ids(path: Path, sheet: str | None, cohort: Cohort) -> pd.DataFrame:
-    names = [name for key in ("patient_id", "slide_id") for name in _headers(key, cohort)]
+def read_with_ids(path: Path, sheet: str | None, declared: Headers) -> pd.DataFrame:
+    keys = ("patient_id", "slide_id")
+    names = [name for key in keys for name in (*declared.get(key, []), *USUAL_HEADERS[key])]
     return read_table(path, expect=names, sheet=sheet)
 
 
-def standard_column(cells: pd.DataFrame, key: str, cohort: Cohort) -> pd.Series | None:
+def standard_column(cells: pd.DataFrame, key: str, declared: Headers) -> pd.Series | None:
     """Return the cells of a column such as `hospital`, by its declared or usual header."""
-    if key in cohort.columns:
-        return cells[require_column(cells, cohort.columns[key])]
+    if key in declared:
+        return cells[require_column(cells, declared[key])]
     column = find_column(cells, USUAL_HEADERS[key])
     return None if column is None else cells[column]
 
 
-def patient_ids(cells: pd.DataFrame, cohort: Cohort) -> pd.Series:
-    patients = standard_column(cells, "patient_id", cohort)
+def patient_ids(cells: pd.DataFrame, declared: Headers) -> pd.Series:
+    patients = standard_column(cells, "patient_id", declared)
     if patients is not None:
         return canonical_ids(patients)
-    slides = standard_column(cells, "slide_id", cohort)
+    slides = standard_column(cells, "slide_id", declared)
     if slides is not None and (from_barcodes := parse_barcodes(slides)["patient"]).all():
         return from_barcodes
     raise InputError(
@@ -56,9 +62,14 @@ def patient_ids(cells: pd.DataFrame, cohort: Cohort) -> pd.Series:
 
 def file_stem(name: str) -> str:
     """The slide id that a file name or path gives."""
-    path = PurePosixPath(name.replace("\\", "/"))
-    return path.stem if path.suffix.lower() == ".h5" else slide_name(path)
+    return _SUFFIX.sub("", name.replace("\\", "/").rstrip("/").rpartition("/")[2])
 
 
-def _headers(key: str, cohort: Cohort) -> list[str]:
-    return [*cohort.columns.get(key, []), *USUAL_HEADERS[key]]
+def person_keys(ids: pd.Series) -> pd.Series:
+    """Make ids equal that differ only in case, punctuation, leading zeros or a trailing ".0"."""
+    return ids.map({text: _person_key(text) for text in ids.unique()}).astype(str)
+
+
+def _person_key(text: str) -> str:
+    words = re.findall(r"\d+|[^\W\d_]+", re.sub(r"^(\d+)[.,]0+$", r"\1", text).casefold())
+    return " ".join(word.lstrip("0") or "0" for word in words)

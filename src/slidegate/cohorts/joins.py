@@ -1,25 +1,29 @@
 """Adds the columns of another table, by patient or by sample."""
 
+from collections import defaultdict
 from pathlib import Path
 
 import pandas as pd
 
-from slidegate.cohorts.barcodes import parse_barcodes
+from slidegate.cohorts.barcodes import NORMAL_TISSUE, parse_barcodes
 from slidegate.cohorts.ids import USUAL_HEADERS
-from slidegate.cohorts.tables import header_key, read_table
-from slidegate.cohorts.values import UNKNOWN_KEYS, require_column, select, value_key
+from slidegate.cohorts.tables import find_column, header_key, read_table
+from slidegate.cohorts.values import reconciled, require_column, select
 from slidegate.errors import InputError, listing
 from slidegate.study.cohort import Join
 
 
 def joined_cells(join: Join, path: Path, ids: pd.Series) -> tuple[pd.DataFrame, pd.Series]:
-    """Return the joined table's cells for each id, and the row that they come from."""
+    """Return the joined table's cells for each id, and the row that they come from (0: none)."""
     headers = [join.column] if join.column else USUAL_HEADERS[f"{join.by}_id"]
     if not join.column and join.by == "patient":
         headers = [*headers, *USUAL_HEADERS["sample_id"]]
     table = read_table(path, expect=headers, sheet=join.table.sheet)
     table = table[select(table, join.keep)]
-    keys = _join_keys(table[require_column(table, headers)], join)
+    own_ids = table[require_column(table, headers)]
+    keys = _join_keys(own_ids, join)
+    if join.by == "patient":
+        keys = keys[~_is_normal_tissue(table, own_ids)]
     wanted = _join_keys(ids, join)
     relevant = keys.isin(wanted[wanted != ""])
     if not relevant.any():
@@ -27,14 +31,11 @@ def joined_cells(join: Join, path: Path, ids: pd.Series) -> tuple[pd.DataFrame, 
             f"{path.name} shares no {join.by} with the cohort's table. It has {listing(keys, 2)}; "
             f"the cohort has {listing(filter(None, wanted), 2) or f'no {join.by} ids'}."
         )
-    taken = [require_column(table, [name]) for name in join.take] or table.columns
-    table, keys = table.loc[relevant, taken], keys[relevant]
-
-    single = ~keys.duplicated()
-    cells = table[single].set_axis(keys[single])
-    for key, rows in table.groupby(keys[keys.duplicated(keep=False)]):
-        cells.loc[key] = [_reconciled(rows[column]) for column in rows]
-    numbers = pd.Series(table.index[single], index=keys[single])
+    taken = list(dict.fromkeys(require_column(table, [name]) for name in join.take))
+    keys = keys[relevant]
+    table = table.loc[keys.index, taken or table.columns]
+    cells = _row_per_key(table, keys)
+    numbers = pd.Series(table.index[~keys.duplicated()], index=cells.index)
     return (
         cells.reindex(wanted, fill_value="").set_axis(ids.index),
         numbers.reindex(wanted, fill_value=0).set_axis(ids.index),
@@ -54,10 +55,20 @@ def _join_keys(ids: pd.Series, join: Join) -> pd.Series:
     return cut.where(cut != "", ids.str.upper())
 
 
-def _reconciled(cells: pd.Series) -> str:
-    """Rows that conflict give a value in no vocabulary, which the audit reports if it is used."""
-    known = {value_key(cell): (cell, row) for row, cell in cells.items()}
-    claims = [claim for key, claim in known.items() if key not in UNKNOWN_KEYS]
-    if len(claims) > 1:
-        return " or ".join(f"{cell} (row {row})" for cell, row in claims)
-    return str(claims[0][0]) if claims else ""
+def _is_normal_tissue(table: pd.DataFrame, ids: pd.Series) -> pd.Series:
+    """A patient's blood or normal brain says nothing about their tumour."""
+    column = find_column(table, USUAL_HEADERS["sample_id"])
+    return parse_barcodes(table[column] if column else ids)["sample_type"].isin(NORMAL_TISSUE)
+
+
+def _row_per_key(table: pd.DataFrame, keys: pd.Series) -> pd.DataFrame:
+    groups = defaultdict(list)
+    for key, number, row in zip(keys, table.index, table.to_numpy().tolist(), strict=True):
+        groups[key].append((number, row))
+    merged = [
+        [reconciled((number, row[n]) for number, row in rows) for n in range(table.shape[1])]
+        if len(rows) > 1
+        else rows[0][1]
+        for rows in groups.values()
+    ]
+    return pd.DataFrame(merged, index=list(groups), columns=table.columns, dtype=str)

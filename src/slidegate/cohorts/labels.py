@@ -1,5 +1,8 @@
 """Reads each task's class from a cohort's cells, and derives the tasks that have rules."""
 
+import re
+from itertools import chain
+
 import pandas as pd
 
 from slidegate.cohorts.rows import Rows
@@ -7,17 +10,25 @@ from slidegate.cohorts.tables import find_columns, header_key
 from slidegate.cohorts.values import UNKNOWN_KEYS, require_column, value_key, value_keys
 from slidegate.errors import InputError
 from slidegate.study.cohort import Cohort
-from slidegate.study.scheme import UNKNOWN, Scheme, Task
+from slidegate.study.scheme import UNKNOWN, Coding, Scheme, Spellings, Task
 
 NOT_IN_VOCABULARY = "?"
-READING_COLUMNS = ["task", "column", "file", "row", "patient_id", "value", "key", "meaning"]
+WHOLE_NUMBER = r"-?\d+"
+READING_COLUMNS = [
+    *["task", "column", "file", "row", "patient_id"],
+    *["value", "key", "meaning", "assumes_gistic"],
+]
 
 
 def read_task(name: str, task: Task, cohort: Cohort, rows: Rows) -> pd.DataFrame:
     """Return a row per cell that holds the task, with its `meaning`: a class, "" or "?"."""
     readings = []
     for column in _columns_of(name, task, cohort, rows):
-        vocabulary = _vocabulary(name, task, cohort, column)
+        coding, own_words = _coding_of(name, task, cohort, column)
+        vocabulary = _vocabulary(name, task, coding, own_words)
+        own_numbers = any(
+            re.fullmatch(WHOLE_NUMBER, value_key(w)) for w in chain(*own_words.values())
+        )
         keys = value_keys(rows.cells[column])
         file, row = rows.origins.get(column, (rows.slides["file"], rows.slides["row"]))
         reading = rows.slides.assign(
@@ -28,6 +39,7 @@ def read_task(name: str, task: Task, cohort: Cohort, rows: Rows) -> pd.DataFrame
             value=rows.cells[column],
             key=keys,
             meaning=keys.map(vocabulary).fillna(NOT_IN_VOCABULARY),
+            assumes_gistic=task.gistic and not coding and not own_numbers,
         )
         readings.append(reading[READING_COLUMNS])
     return pd.concat(readings) if readings else pd.DataFrame(columns=READING_COLUMNS, dtype=str)
@@ -46,7 +58,7 @@ def classes_from(readings: pd.DataFrame, task: Task, index: pd.Index) -> pd.Seri
 
 
 def derive(name: str, scheme: Scheme, labels: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
-    """Return a derived task's classes, and whether each class that the table gave fits the rules."""
+    """Return a derived task's classes, and whether those that the table gave fit the rules."""
     columns = [*scheme.tasks[name].inputs, name]
     cases = list(labels[columns].itertuples(index=False, name=None))
     results = {}
@@ -75,6 +87,11 @@ def _columns_of(name: str, task: Task, cohort: Cohort, rows: Rows) -> list[str]:
         own = find_columns(rows.cells, [name, *task.columns])
         columns = own or find_columns(rows.cells, stand_ins)
     file = rows.cells.attrs["file"]
+    if not columns and name in cohort.values:
+        raise InputError(
+            f"The study gives `values` for '{name}', and {file} has no column known to hold it. "
+            f"Name one with `columns: {{{name}: HEADER}}`."
+        )
     repeated = len(set(map(header_key, columns))) < len(columns)
     if len(columns) > 1 and (repeated or not task.any_column):
         raise InputError(
@@ -89,18 +106,28 @@ def _columns_of(name: str, task: Task, cohort: Cohort, rows: Rows) -> list[str]:
     return list(dict.fromkeys(columns))
 
 
-def _vocabulary(name: str, task: Task, cohort: Cohort, column: str) -> dict[str, str]:
+def _coding_of(
+    name: str, task: Task, cohort: Cohort, column: str
+) -> tuple[Coding | None, Spellings]:
+    """The coding that the cohort names or the header implies, and the cohort's own spellings."""
+    header = header_key(column)
+    for coding in task.codings.values():
+        for text, reason in coding.refuses.items():
+            if header_key(text) in header:
+                raise InputError(f"The column '{column}' cannot give '{name}': {reason}.")
     declared = cohort.values.get(name, {})
-    implied = (c for c in task.codings.values() if header_key(column) in map(header_key, c.columns))
-    coding = task.codings[declared] if isinstance(declared, str) else next(implied, None)
-    for text, reason in coding.refuses.items() if coding else ():
-        if header_key(text) in header_key(column):
-            raise InputError(f"The column '{column}' cannot give '{name}': {reason}.")
+    if isinstance(declared, str):
+        return task.codings[declared], {}
+    implied = (c for c in task.codings.values() if header in map(header_key, c.columns))
+    return next(implied, None), declared
+
+
+def _vocabulary(name: str, task: Task, coding: Coding | None, own: Spellings) -> dict[str, str]:
     vocabulary = dict.fromkeys(UNKNOWN_KEYS, "")
     for spellings in (
         {class_name: [class_name] for class_name in task.classes},
         coding.values if coding else task.values,
-        {} if isinstance(declared, str) else declared,
+        own,
     ):
         meanings: dict[str, str] = {}
         for meaning, words in spellings.items():

@@ -1,19 +1,24 @@
 """Pins each slide by its content, reading a file only when its size or time has changed."""
 
 import sqlite3
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pandas as pd
 
 from slidegate import progress
-from slidegate.errors import InputError
+from slidegate.errors import InputError, SlidegateError
 from slidegate.files import file_digest, key_of
 
 MANIFEST_COLUMNS = ["cohort", "slide_id", "path", "file", "size", "checksum", "version_id"]
 _READERS = 4
+_SETUP = """
+    PRAGMA synchronous = OFF;
+    PRAGMA locking_mode = EXCLUSIVE;
+    CREATE TABLE IF NOT EXISTS files (stamp TEXT PRIMARY KEY, md5 TEXT) WITHOUT ROWID;
+"""
 
 
 class Checksums:
@@ -26,11 +31,10 @@ class Checksums:
     def of(self, paths: Iterable[Path]) -> dict[Path, str]:
         try:
             stamps = {path: _stamp(path) for path in paths}
-            with closing(self._connect()) as connection, ThreadPoolExecutor(_READERS) as pool:
+            with self._connection() as connection:
                 known = dict(connection.execute("SELECT stamp, md5 FROM files"))
                 new = {stamp: path for path, stamp in stamps.items() if stamp not in known}
-                sums = pool.map(lambda path: file_digest(path, "md5"), new.values())
-                for stamp, md5 in zip(progress.track("Hashing slides", new), sums, strict=True):
+                for stamp, md5 in _hashed(new):
                     known[stamp] = md5
                     connection.execute("REPLACE INTO files VALUES (?, ?)", (stamp, md5))
         except OSError as error:
@@ -38,15 +42,21 @@ class Checksums:
         return {path: known[stamp] for path, stamp in stamps.items()}
 
     def remember(self, sums: Mapping[Path, str]) -> None:
-        with closing(self._connect()) as connection:
+        with self._connection() as connection:
             rows = [(_stamp(path), md5) for path, md5 in sums.items()]
             connection.executemany("REPLACE INTO files VALUES (?, ?)", rows)
 
-    def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self._database, isolation_level=None)
-        connection.execute("PRAGMA synchronous = OFF")
-        connection.execute("CREATE TABLE IF NOT EXISTS files (stamp TEXT PRIMARY KEY, md5 TEXT)")
-        return connection
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        try:
+            # Each sum is committed at once, so that an interrupted run loses none.
+            with closing(sqlite3.connect(self._database, isolation_level=None)) as connection:
+                connection.executescript(_SETUP)
+                yield connection
+        except sqlite3.DatabaseError as error:
+            raise SlidegateError(
+                f"The checksum cache {self._database} cannot be used: {error}. Delete it."
+            ) from error
 
 
 def combined_checksum(sums: Iterable[str]) -> str:
@@ -60,6 +70,15 @@ def slide_checksums(manifest: pd.DataFrame) -> pd.Series:
     for slide_id, checksum in zip(manifest["slide_id"], manifest["checksum"], strict=True):
         sums.setdefault(slide_id, set()).add(checksum)
     return pd.Series({slide: combined_checksum(files) for slide, files in sums.items()}, dtype=str)
+
+
+def _hashed(paths: Mapping[str, Path]) -> Iterator[tuple[str, str]]:
+    pool = ThreadPoolExecutor(_READERS)
+    try:
+        sums = pool.map(lambda path: file_digest(path, "md5"), paths.values())
+        yield from zip(progress.track("Hashing slides", paths), sums, strict=True)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _stamp(path: Path) -> str:

@@ -4,15 +4,14 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from pathlib import PurePosixPath
+from typing import NamedTuple, Self
 
 import pandas as pd
 
-from slidegate.cohorts.ids import file_stem
+from slidegate.cohorts.ids import FEATURES_SUFFIX, file_stem
 from slidegate.study.cohort import PLACEHOLDER
 
 _GDC_UUID = re.compile(r"\.[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", re.IGNORECASE)
-_BETWEEN_WORDS = re.compile(r"(?<![^\W_])|(?![^\W_])")
 
 
 def slide_id_of(name: str) -> str:
@@ -20,56 +19,90 @@ def slide_id_of(name: str) -> str:
     return _GDC_UUID.sub("", file_stem(name))
 
 
+def slide_ids(names: pd.Series, patients: pd.Series) -> pd.Series:
+    """Ids for file names. Where patients' folders repeat a name, as P1/HE.svs does, both count."""
+    ids = names.map(slide_id_of).astype(str)
+    shared = patients.groupby(ids.str.casefold()).transform("nunique") > 1
+    folders = names[shared].str.extract(r"([^/\\]+)[/\\][^/\\]+$")[0].dropna()
+    ids[folders.index] = folders + "_" + ids[folders.index]
+    return ids
+
+
+class _FileName(NamedTuple):
+    """The parts of a path, or of what a cell gives of one, in folded case."""
+
+    folders: list[str]
+    slide_id: str
+    uuid: str
+    suffix: str
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        *folders, name = _fold(text).replace("\\", "/").rstrip("/").split("/")
+        stem = file_stem(name)
+        slide_id = _GDC_UUID.sub("", stem)
+        named = [folder for folder in folders if folder not in {"", ".", ".."}]
+        return cls(named, slide_id, stem[len(slide_id) :], name[len(stem) :])
+
+    def can_mean(self, file: Self) -> bool:
+        """Whatever both give beyond the id must agree. Features stand for a slide of any format."""
+        folders = zip(reversed(self.folders), reversed(file.folders), strict=False)
+        return (
+            all(ours == theirs for ours, theirs in folders)
+            and (self.uuid == file.uuid or not (self.uuid and file.uuid))
+            and (self.suffix in {"", file.suffix} or file.suffix == FEATURES_SUFFIX)
+        )
+
+
 def files_by_name(names: pd.Series, paths: Iterable[str]) -> pd.Series:
     """Return, for each slide id or file name, the paths that it could mean."""
     by_id = defaultdict(list)
     for path in paths:
-        by_id[_fold(slide_id_of(path))].append(path)
-
-    def candidates(name: str) -> list[str]:
-        found = by_id.get(_fold(slide_id_of(name)), []) if by_id else []
-        # Whatever the cell gives beyond the id (folders, uuid, suffix) must agree too.
-        given = "/" + _fold(name.replace("\\", "/"))
-        return [path for path in found if _agrees(given, "/" + _fold(path))]
-
-    return pd.Series([candidates(name) for name in names], index=names.index, dtype=object)
+        file = _FileName.of(path)
+        by_id[file.slide_id].append((path, file))
+    found = [
+        [path for path, file in by_id[given.slide_id] if given.can_mean(file)]
+        for given in map(_FileName.of, names)
+    ]
+    return pd.Series(found, index=names.index, dtype=object)
 
 
 def files_by_pattern(ids: pd.Series, paths: Iterable[str], pattern: str) -> pd.Series:
     """Return, for each id, the paths whose name fits the pattern.
 
-    An id matches whole words only: H21-123 does not claim "H21-1234 A2.ndpi".
+    Beside a *, an id matches whole words only: H21-123 does not claim "H21-1234 A2.ndpi".
     """
     before, _, after = PLACEHOLDER.split(pattern)
-    start, end = (
-        re.compile(".*".join(map(re.escape, _fold(p).split("*")))) for p in (before, after)
-    )
+    start, end = _glob(before), _glob(after)
     wanted = {_fold(value) for value in ids if value}
+    lengths = {len(value) for value in wanted}
     by_id = defaultdict(list)
     for path in paths:
-        name = _fold(path if "/" in pattern else PurePosixPath(path).name)
-        stem_end = len(name) - len(PurePosixPath(name).name) + len(file_stem(name))
-        edges = [edge.start() for edge in _BETWEEN_WORDS.finditer(name)]
+        folder, slash, name = _fold(path).rpartition("/")
+        suffix = len(name) - len(file_stem(name))
+        text = folder + slash + name if "/" in pattern else name
         fitting = {
-            name[left:right]
-            for left in edges
-            if start.fullmatch(name, 0, left)
-            for right in edges
-            if name[left:right] in wanted
-            and (end.fullmatch(name, right) or end.fullmatch(name, right, stem_end))
+            text[left:right]
+            for left in (range(len(text)) if before else [0])
+            for length in lengths
+            if (right := left + length) <= len(text)
+            and text[left:right] in wanted
+            and not (before.endswith("*") and _within_word(text, left))
+            and not (after.startswith("*") and _within_word(text, right))
+            and start.fullmatch(text, 0, left)
+            and (end.fullmatch(text, right) or end.fullmatch(text, right, len(text) - suffix))
         }
         for value in fitting:
             by_id[value].append(path)
     return pd.Series([by_id.get(_fold(v), []) for v in ids], index=ids.index, dtype=object)
 
 
-def _agrees(given: str, path: str) -> bool:
-    *given_folders, given_name = given.split("/")
-    *folders, name = path.split("/")
-    shared = zip(reversed(given_folders), reversed(folders), strict=False)
-    return name.startswith(given_name) and all(
-        a == b for a, b in shared if a not in {"", "."} and b
-    )
+def _glob(text: str) -> re.Pattern[str]:
+    return re.compile(".*".join(map(re.escape, _fold(text).split("*"))))
+
+
+def _within_word(text: str, position: int) -> bool:
+    return 0 < position < len(text) and text[position - 1 : position + 1].isalnum()
 
 
 def _fold(text: str) -> str:

@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import pandas as pd
 
 from slidegate.cohorts.barcodes import HOSPITALS, canonical_ids, parse_barcodes
-from slidegate.cohorts.ids import patient_ids, read_with_ids, standard_column
+from slidegate.cohorts.ids import Headers, patient_ids, read_with_ids, standard_column
 from slidegate.cohorts.joins import clashing, joined_cells
-from slidegate.cohorts.matching import files_by_name, files_by_pattern, slide_id_of
+from slidegate.cohorts.matching import files_by_name, files_by_pattern, slide_ids
 from slidegate.cohorts.tables import find_columns
-from slidegate.cohorts.values import UNKNOWN_KEYS, require_column, value_keys
+from slidegate.cohorts.values import known, require_column, without_conflicts
 from slidegate.errors import InputError
 from slidegate.study.cohort import PLACEHOLDER, Cohort, Match
 
@@ -28,7 +29,7 @@ class Rows:
     clashes: Mapping[str, str] = field(default_factory=dict)
     """Columns of the main table that a joined file has too."""
 
-    @property
+    @cached_property
     def searchable(self) -> pd.DataFrame:
         """The columns that `keep`, `where` and `strata` can name."""
         ours = ["patient_id", "slide_id", "hospital", "grade"]
@@ -40,33 +41,35 @@ class Rows:
 
 
 def read_rows(cohort: Cohort, tables: Mapping[str, Path], paths: Sequence[str]) -> Rows:
-    cells = read_with_ids(tables["main"], cohort.table.sheet, cohort)
+    cells = read_with_ids(tables["main"], cohort.table.sheet, cohort.columns)
     if cells.empty:
         raise InputError(f"{cells.attrs['file']} has a header and no rows.")
-    slides = pd.DataFrame({"file": cells.attrs["file"], "patient_id": patient_ids(cells, cohort)})
-    names = standard_column(cells, "slide_id", cohort)
-    if cohort.match and cohort.match.table:
-        mapping = read_with_ids(tables["match"], cohort.match.table.sheet, cohort)
-        slides = _by_name(_with_mapped_names(slides, mapping, cohort), paths)
-    elif cohort.match or names is None:
-        slides = _by_pattern(slides, cells, paths, cohort.match or Match())
-    else:
-        slides = _by_name(slides.assign(name=names, needs_name=True), paths)
-
+    slides = _matched(cells, cohort, tables, paths)
     cells = cells.loc[slides.index].reset_index(drop=True)
     slides = slides.rename_axis("row").reset_index()
-    slides["slide_id"] = canonical_ids(slides["name"].map(slide_id_of).astype(str))
-    samples = standard_column(cells, "sample_id", cohort)
-    slides = _with_barcodes(slides, samples)
+    slides["slide_id"] = canonical_ids(slide_ids(slides["name"], slides["patient_id"]))
+    slides = _with_barcodes(slides, standard_column(cells, "sample_id", cohort.columns))
+    return _with_attributes(_with_joins(Rows(cells, slides), cohort, tables), cohort)
 
-    rows = _with_joins(Rows(cells, slides), cohort, tables)
-    hospital = _known(standard_column(rows.cells, "hospital", cohort), slides)
-    mpp = _known(standard_column(rows.cells, "mpp", cohort), slides).str.replace(",", ".")
-    slides["hospital"] = hospital.where(hospital != "", slides["site"].map(HOSPITALS).fillna(""))
-    slides["site"] = slides["site"].where(slides["site"] != "", slides["hospital"])
-    slides["grade"] = _known(standard_column(rows.cells, "grade", cohort), slides)
-    slides["mpp"] = mpp.where(mpp != "", str(cohort.mpp or ""))
-    return rows
+
+def _matched(
+    cells: pd.DataFrame, cohort: Cohort, tables: Mapping[str, Path], paths: Sequence[str]
+) -> pd.DataFrame:
+    """A row per slide, indexed by the table's row. A patient's row may have several, or no file."""
+    patients = known(patient_ids(cells, cohort.columns))
+    slides = pd.DataFrame({"file": cells.attrs["file"], "patient_id": patients})
+    if cohort.match and cohort.match.table:
+        mapping = read_with_ids(tables["match"], cohort.match.table.sheet, cohort.columns)
+        return _by_name(_with_mapped_names(slides, mapping, cohort.columns), paths)
+    names = standard_column(cells, "slide_id", cohort.columns)
+    if names is not None and not cohort.match:
+        return _by_name(slides.assign(name=known(names), needs_name=True), paths)
+    pattern = (cohort.match or Match()).pattern
+    column = PLACEHOLDER.findall(pattern)[0]
+    ids = {"patient_id": patients, "slide_id": names}.get(column)
+    if ids is None:
+        ids = cells[require_column(cells, [column])]
+    return _by_pattern(slides, known(ids), paths, pattern)
 
 
 def _by_name(slides: pd.DataFrame, paths: Sequence[str]) -> pd.DataFrame:
@@ -78,20 +81,24 @@ def _by_name(slides: pd.DataFrame, paths: Sequence[str]) -> pd.DataFrame:
 
 
 def _by_pattern(
-    slides: pd.DataFrame, cells: pd.DataFrame, paths: Sequence[str], match: Match
+    slides: pd.DataFrame, ids: pd.Series, paths: Sequence[str], pattern: str
 ) -> pd.DataFrame:
-    column = PLACEHOLDER.findall(match.pattern)[0]
-    ids = slides[column] if column == "patient_id" else cells[require_column(cells, [column])]
-    found = files_by_pattern(ids, paths, match.pattern).explode().fillna("").astype(str)
+    found = files_by_pattern(ids, paths, pattern).explode().fillna("").astype(str)
     slides = slides.loc[found.index].assign(path=found.array, name=found.array, needs_name=False)
     return slides.assign(candidates=[[path] if path else [] for path in found])
 
 
-def _with_mapped_names(slides: pd.DataFrame, mapping: pd.DataFrame, cohort: Cohort) -> pd.DataFrame:
-    names = standard_column(mapping, "slide_id", cohort)
+def _with_mapped_names(
+    slides: pd.DataFrame, mapping: pd.DataFrame, declared: Headers
+) -> pd.DataFrame:
+    # The two tables need not call their patient column the same.
+    headers = {key: names for key, names in declared.items() if find_columns(mapping, names)}
+    names = standard_column(mapping, "slide_id", headers)
     if names is None:
         raise InputError(f"{mapping.attrs['file']} needs a 'file' column beside its patient ids.")
-    by_patient = names.set_axis(patient_ids(mapping, cohort).str.casefold()).rename("name")
+    patients = patient_ids(mapping, headers).str.casefold()
+    pairs = pd.DataFrame({"key": patients, "name": known(names)}).drop_duplicates()
+    by_patient = pairs[pairs["name"] != ""].set_index("key")
     keyed = slides.assign(key=slides["patient_id"].str.casefold(), needs_name=False)
     return keyed.join(by_patient, on="key").drop(columns="key").fillna({"name": ""})
 
@@ -103,7 +110,7 @@ def _with_barcodes(slides: pd.DataFrame, samples: pd.Series | None) -> pd.DataFr
     return slides.assign(
         site=of_slide["site"].where(of_slide["site"] != "", of_patient["site"]),
         sample_type=of_slide["sample_type"].where(
-            slides["slide_id"] != "", of_sample["sample_type"]
+            of_slide["sample_type"] != "", of_sample["sample_type"]
         ),
         sample_id=of_slide["sample"] if samples is None else samples,
         barcode_agrees=(of_slide["patient"] == "")
@@ -114,7 +121,9 @@ def _with_barcodes(slides: pd.DataFrame, samples: pd.Series | None) -> pd.DataFr
 
 
 def _with_joins(rows: Rows, cohort: Cohort, tables: Mapping[str, Path]) -> Rows:
-    cells, origins, clashes = rows.cells, {}, {}
+    cells, unjoined = rows.cells, pd.Series("", index=rows.slides.index, dtype=str)
+    origins: dict[str, tuple[str, pd.Series]] = {}
+    clashes: dict[str, str] = {}
     for number, join in enumerate(cohort.join):
         path = tables[f"join{number}"]
         added, numbers = joined_cells(join, path, rows.slides[f"{join.by}_id"])
@@ -126,11 +135,23 @@ def _with_joins(rows: Rows, cohort: Cohort, tables: Mapping[str, Path]) -> Rows:
             clashes |= dict.fromkeys(own, path.name)
         cells = pd.concat([cells, added], axis=1)
         origins |= dict.fromkeys(added.columns, (path.name, numbers))
+        unjoined = unjoined.mask(numbers == 0, path.name)
     cells.attrs = rows.cells.attrs
-    return Rows(cells, rows.slides, origins, clashes)
+    return Rows(cells, rows.slides.assign(absent_from=unjoined), origins, clashes)
 
 
-def _known(cells: pd.Series | None, slides: pd.DataFrame) -> pd.Series:
-    if cells is None:
-        return pd.Series("", index=slides.index, dtype=str)
-    return cells.mask(value_keys(cells).isin(UNKNOWN_KEYS), "")
+def _with_attributes(rows: Rows, cohort: Cohort) -> Rows:
+    def given(key: str) -> pd.Series:
+        cells = standard_column(rows.cells, key, cohort.columns)
+        return pd.Series("", index=site.index, dtype=str) if cells is None else known(cells)
+
+    site = rows.slides["site"]
+    hospital, mpp = without_conflicts(given("hospital")), given("mpp").str.replace(",", ".")
+    hospital = hospital.where(hospital != "", site.map(HOSPITALS).fillna(""))
+    slides = rows.slides.assign(
+        hospital=hospital,
+        site=site.where(site != "", hospital),
+        grade=given("grade"),
+        mpp=mpp.where(mpp != "", str(cohort.mpp or "")),
+    )
+    return replace(rows, slides=slides)

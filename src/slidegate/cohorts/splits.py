@@ -34,7 +34,9 @@ def split_patients(slides: pd.DataFrame, tasks: list[str], split: Split) -> pd.D
         shares = {"train": 1 - split.validation - split.test, "validation": split.validation}
         folds = [_deal(counts, shares | ({"test": split.test} if split.test else {}), split.seed)]
     else:
-        home = _deal(counts, {str(fold): 1.0 for fold in range(split.folds)}, split.seed)
+        # With two folds, the other one alone has to fill both training and validation.
+        least = 2 if split.folds == 2 else 1
+        home = _deal(counts, dict.fromkeys(map(str, range(split.folds)), 1.0), split.seed, least)
         shares = {"train": 1 - split.validation - 1 / split.folds, "validation": split.validation}
         folds = [
             _deal(counts[home != str(fold)], shares, split.seed + fold + 1)
@@ -52,16 +54,18 @@ def _hospitals(slides: pd.DataFrame) -> pd.Series:
     unclear = by_patient.nunique().loc[lambda count: count != 1]
     if len(unclear):
         raise InputError(
-            f"A split by hospital needs one hospital for each patient, and {listing(unclear.index)} "
-            "have none or several. Name the column with `columns: {hospital: HEADER}`."
+            "A split by hospital needs one hospital for each patient, and "
+            f"{listing(unclear.index)} have none or several. Name the column with "
+            "`columns: {hospital: HEADER}`."
         )
     return by_patient.first()
 
 
-def _deal(counts: pd.DataFrame, shares: dict[str, float], seed: int) -> pd.Series:
+def _deal(counts: pd.DataFrame, shares: dict[str, float], seed: int, least: int = 1) -> pd.Series:
     """Give each unit to the part whose class counts it brings closest to their targets.
 
     `counts` has a row per unit: its patients, then its patients in each class.
+    Each part gets `least` units or more.
     """
     sizes = counts.to_numpy(dtype=float)
     totals = sizes.sum(axis=0).clip(min=1)
@@ -70,14 +74,14 @@ def _deal(counts: pd.DataFrame, shares: dict[str, float], seed: int) -> pd.Serie
     # Large units and rare classes go first, while there is still room to balance them.
     order = np.lexsort([luck, -(sizes / totals).max(axis=1) * (1 + luck * (sizes[:, 0] > 1))])
 
-    held = np.zeros_like(targets)
+    held, owed = np.zeros_like(targets), np.full(len(shares), least)
     parts = np.empty(len(sizes), dtype=int)
     for dealt, unit in enumerate(order):
         # The growth of each part's chi-square distance from its targets.
         cost = (sizes[unit] * (2 * held + sizes[unit]) / targets).sum(axis=1)
-        empty = held[:, 0] == 0
-        if len(sizes) - dealt <= empty.sum():
-            cost[~empty] = np.inf
+        if len(sizes) - dealt <= owed.sum():
+            cost[owed == 0] = np.inf
         parts[unit] = cost.argmin()
+        owed[parts[unit]] = max(owed[parts[unit]] - 1, 0)
         held[parts[unit]] += sizes[unit]
     return pd.Series(np.array(list(shares))[parts], index=counts.index)

@@ -4,7 +4,9 @@ import csv
 import io
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
+from unicodedata import normalize
 
 import pandas as pd
 from python_calamine import CalamineError, CalamineWorkbook
@@ -15,11 +17,12 @@ from slidegate.files import atomic
 MAX_MEGABYTES = 200
 _HEADER_SEARCH_ROWS = 50
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls"}
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
+_INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\ufeff\u200b\u200e\u200f\u00ad")
 
 Grid = list[list[str]]
 
 
+@lru_cache(maxsize=4096)
 def header_key(name: str) -> str:
     """Reduce a header to what identifies it: no case, spaces or punctuation."""
     return re.sub(r"[\W_]+", "", name.casefold())
@@ -40,8 +43,8 @@ def read_table(path: Path, *, expect: Iterable[str], sheet: str | None = None) -
         first = next((row for row in grid if any(row)), [])
         raise InputError(
             f"{path.name} has no column named {listing(expected, limit=8)}. Its first row holds: "
-            f"{listing(filter(None, first), limit=8) or 'nothing'}. Rename the column or, in a label "
-            "table, name it under the cohort's `columns`."
+            f"{listing(filter(None, first), limit=8) or 'nothing'}. Rename the column or, in a "
+            "label table, name it under the cohort's `columns`."
         )
     return _below_header(grid, header_row, path.name)
 
@@ -85,10 +88,9 @@ def export_csv(table: pd.DataFrame, path: Path) -> None:
 
 
 def _clean(cell: object) -> str:
-    if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))
-    text = str(cell)
-    return (text if text.isascii() else text.translate(_INVISIBLE)).strip()
+    if isinstance(cell, str):
+        return (cell if cell.isascii() else normalize("NFC", cell.translate(_INVISIBLE))).strip()
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
 def _find_header(grid: Grid, keys: set[str]) -> int | None:

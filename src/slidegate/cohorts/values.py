@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 import pandas as pd
 
@@ -10,9 +11,11 @@ from slidegate.errors import InputError, suggest
 from slidegate.study.cohort import Where
 
 _NUMBER = re.compile(r"([+-]?)(\d+)(?:[.,]0{1,2}|\.0+)?")
-_DASHES = str.maketrans("−–—‑", "----")
+_CONFLICT = r"\(row \d+\) or "
+_DASHES = str.maketrans("−–—\u2011", "----")
 
 
+@lru_cache(maxsize=4096)
 def value_key(text: str) -> str:
     """Make "Wild-type" equal "wildtype", and "-2.0" equal "-2". Signs are kept."""
     text = text.translate(_DASHES).casefold().strip()
@@ -36,6 +39,30 @@ UNKNOWN_KEYS = frozenset(
 )
 
 
+def known(cells: pd.Series) -> pd.Series:
+    """Empty the cells that say "unknown" in some way."""
+    return cells.mask(value_keys(cells).isin(UNKNOWN_KEYS), "")
+
+
+def reconciled(cells: Iterable[tuple[int, str]]) -> str:
+    """One cell for several numbered rows. A conflict gives text that is in no vocabulary."""
+    by_key = {value_key(cell): (cell, row) for row, cell in cells}
+    claims = [claim for key, claim in by_key.items() if key not in UNKNOWN_KEYS]
+    if len(claims) > 1:
+        return " or ".join(f"{cell} (row {row})" for cell, row in claims)
+    return claims[0][0] if claims else ""
+
+
+def without_conflicts(cells: pd.Series) -> pd.Series:
+    """Return the cells, unless `reconciled` left a conflict in one."""
+    for cell in cells[cells.str.contains(_CONFLICT)]:
+        raise InputError(
+            f"A joined table has rows that disagree on '{cells.name}': {cell}. Choose among them "
+            "with the join's `keep`, or join `by: sample`."
+        )
+    return cells
+
+
 def require_column(table: pd.DataFrame, names: Iterable[str]) -> str:
     wanted = list(names)
     if (column := find_column(table, wanted)) is None:
@@ -48,6 +75,17 @@ def select(table: pd.DataFrame, where: Where) -> pd.Series:
     """Return whether each row has, in every named column, one of its listed values."""
     chosen = pd.Series(True, index=table.index)
     for name, values in where.items():
-        cells = table[require_column(table, [name])]
-        chosen &= value_keys(cells).isin([value_key(value) for value in values])
+        chosen &= _keys_under(table, name).isin([value_key(value) for value in values])
     return chosen
+
+
+def absent_values(table: pd.DataFrame, where: Where) -> list[str]:
+    """Return the listed values that no row has."""
+    present = {name: set(_keys_under(table, name).unique()) for name in where}
+    return [
+        v for name, values in where.items() for v in values if value_key(v) not in present[name]
+    ]
+
+
+def _keys_under(table: pd.DataFrame, name: str) -> pd.Series:
+    return value_keys(without_conflicts(table[require_column(table, [name])]))

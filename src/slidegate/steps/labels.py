@@ -1,5 +1,9 @@
 """The `labels` and `split` stages."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from slidegate.cohorts.assembly import assemble
 from slidegate.cohorts.audit import audit_suites, count_cohorts
 from slidegate.cohorts.findings import Audit
@@ -13,22 +17,23 @@ from slidegate.study.workspace import Workspace
 
 
 def write_labels(workspace: Workspace) -> None:
-    from slidegate.backends.expectations import run_suites
-    from slidegate.reports.pages import render
+    with _never_collected():
+        from slidegate.backends.expectations import run_suites
+        from slidegate.reports.pages import render
 
     study, docs = workspace.resolved_study(), workspace.reports / "audit"
     assembly = assemble(study, workspace, load_csv(workspace.listing))
-    suites = audit_suites(assembly, slide_checksums(load_csv(workspace.manifest)), study)
+    counts = count_cohorts(assembly, study)
+    suites = audit_suites(assembly, counts, slide_checksums(load_csv(workspace.manifest)), study)
     audit = Audit(
-        cohorts=count_cohorts(assembly, study),
+        cohorts=counts,
         findings=sorted(run_suites(suites, docs), key=lambda finding: finding.severity),
         decisions=assembly.decisions,
     )
     write_text(workspace.audit, audit.model_dump_json(indent=1))
     page = render("audit.html", study=study.name, audit=audit, suites=[s.name for s in suites])
     write_text(docs / "index.html", page)
-    matches = assembly.slides[["cohort", "file", "row", "patient_id", "slide_id", "path"]]
-    export_csv(matches, docs / "matches.csv")
+    export_csv(assembly.matches, docs / "matches.csv")
     if audit.errors:
         raise AuditError(f"The labels have errors. All of them are in {docs / 'index.html'}.")
     save_csv(assembly.labels, workspace.labels)
@@ -47,3 +52,14 @@ def write_splits(workspace: Workspace) -> None:
             raise InputError(f"No file in {cohort.location} matches a row of '{name}'. {remedy}")
     internal = labels[present & labels["cohort"].isin(study.named("internal"))]
     save_csv(split_patients(internal, list(study.labels.learnt), study.split), workspace.splits)
+
+
+@contextmanager
+def _never_collected() -> Iterator[None]:
+    """For large imports, whose objects the collector would search in vain, now and at exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,7 +1,6 @@
 """The `manifest` stage: copies of the tables, a list of the slide files, and their checksums."""
 
 import shutil
-from dataclasses import astuple
 from pathlib import Path
 
 import pandas as pd
@@ -10,7 +9,7 @@ from slidegate.backends import s3
 from slidegate.cohorts.assembly import select_slides
 from slidegate.cohorts.manifest import MANIFEST_COLUMNS
 from slidegate.cohorts.tables import require_table, save_csv
-from slidegate.errors import SlidegateError
+from slidegate.errors import InputError, SlidegateError
 from slidegate.steps.sources import open_source
 from slidegate.study.cohort import Table, is_s3
 from slidegate.study.workspace import Workspace
@@ -23,6 +22,9 @@ def write_manifest(workspace: Workspace) -> None:
             _copy_table(table, workspace, workspace.table_copy(name, part, table))
     sources = {name: open_source(name, cohort, workspace) for name, cohort in study.cohorts.items()}
     listed = [(name, path) for name, source in sources.items() for path in source.slides()]
+    for name, path in listed:
+        if (shown := path.encode(errors="replace").decode()) != path:
+            raise InputError(f"Cohort '{name}': the name of {shown} is not UTF-8. Rename the file.")
     files = pd.DataFrame(listed, columns=["cohort", "path"], dtype=str)
     save_csv(files, workspace.listing)
 
@@ -32,7 +34,9 @@ def write_manifest(workspace: Workspace) -> None:
     for name, own in slides[slides["path"] != ""].groupby("cohort"):
         pins = sources[name].pin(list(own["path"]))
         for slide_id, path in zip(own["slide_id"], own["path"], strict=True):
-            rows += [(name, slide_id, path, *astuple(file)) for file in pins[path]]
+            rows += [
+                (name, slide_id, path, f.file, f.size, f.checksum, f.version_id) for f in pins[path]
+            ]
     save_csv(pd.DataFrame(sorted(set(rows)), columns=MANIFEST_COLUMNS), workspace.manifest)
 
 

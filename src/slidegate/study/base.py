@@ -37,12 +37,23 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in data if isinstance(data, dict) else ():
+    def _check_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        known = {field.alias or name: field for name, field in cls.model_fields.items()}
+        for key in data:
             if key not in known:
                 raise ValueError(f"unknown key '{key}'. {suggest(str(key), known)}")
-        return data
+        # A key whose entries are all commented out reads as null.
+        return {
+            key: value
+            for key, value in data.items()
+            if value is not None or not _may_be_empty(known[key].default)
+        }
+
+
+def _may_be_empty(default: object) -> bool:
+    return isinstance(default, Section) or default in ([], {})
 
 
 def problems_of(error: ValidationError) -> list[str]:

@@ -10,18 +10,20 @@ from slidegate.study.scheme import Spellings
 from slidegate.study.sources import SlideSource
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{64}$", to_lower=True)]
 # Picks the rows in which every named column has one of its listed values.
 Where = dict[str, OneOrMore[str]]
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+_STARTS_WITH_PATIENT = "{patient_id}*"
 
 
 class Table(Section):
     path: Text
     """A CSV, TSV or Excel file: local or on s3://."""
     sheet: str | None = None
-    url: str | None = None
+    url: Annotated[str, StringConstraints(pattern="^https?://")] | None = None
     """Where to download the file from while it is absent."""
-    sha256: Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")] | None = None
+    sha256: Sha256 | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -48,13 +50,20 @@ class Join(Section):
 class Match(Section):
     """How rows that are patients find their slide files."""
 
-    pattern: str = "{patient_id}*"
+    pattern: str = _STARTS_WITH_PATIENT
     """A file name with one {column} and any number of *."""
     table: Table | None = None
     """A table of patient ids and file names, in place of the pattern."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_pattern(cls, data: Any) -> Any:
+        return {"pattern": data} if isinstance(data, str) else data
+
     @model_validator(mode="after")
-    def _has_one_placeholder(self) -> Self:
+    def _gives_one_way(self) -> Self:
+        if self.table and self.pattern != _STARTS_WITH_PATIENT:
+            raise ValueError("give either 'pattern' or 'table'")
         if len(PLACEHOLDER.findall(self.pattern)) != 1:
             raise ValueError("the pattern needs exactly one {column}, as in '{patient_id} *'")
         return self
@@ -97,9 +106,9 @@ class Cohort(Section):
     features: ImportedFeatures | None = None
     fetch: SlideSource | None = None
     mpp: PositiveFloat | None = None
-    """Overrides the pixel size of every slide."""
+    """Pixel size of the slides for which the table gives none. It overrides their files'."""
     columns: dict[Name, OneOrMore[str]] = {}
-    """Headers of patient_id, slide_id, sample_id, hospital, mpp or a task."""
+    """Headers of patient_id, slide_id, sample_id, hospital, grade, mpp or a task."""
     values: dict[Name, Name | Spellings] = {}
     """For a task: the name of one of its codings, or further spellings of its classes."""
     join: list[Join] = []

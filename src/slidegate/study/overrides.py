@@ -9,7 +9,13 @@ from slidegate.study.yaml_text import parse_yaml
 
 SUITES = {path.stem: path for path in Path(__file__).with_name("suites").glob("*.yaml")}
 # Sections that may be written as one word, and the key that the word stands for.
-_SHORTHANDS = {"labels": "base", "encoder": "name", "table": "path", "features": "path"}
+_SHORTHANDS = {
+    "labels": "base",
+    "encoder": "name",
+    "table": "path",
+    "features": "path",
+    "match": "pattern",
+}
 
 
 def with_value(node: Any, dotted_key: str, value: Any, parent: str = "") -> Any:
@@ -24,7 +30,11 @@ def with_value(node: Any, dotted_key: str, value: Any, parent: str = "") -> Any:
         return [*node[: int(key)], changed, *node[int(key) + 1 :]]
     if isinstance(node, str) and parent in _SHORTHANDS:
         node = {_SHORTHANDS[parent]: node}
-    section = node if isinstance(node, dict) else {}
+    if node is not None and not isinstance(node, dict):
+        raise ValueError(f"'{parent}' is '{node}', which has no key '{key}'. Set it as a whole")
+    if node is None and key.isdecimal() and not rest:
+        raise ValueError(f"the study does not list '{parent}'. Set it as a whole, as in [A, B]")
+    section = node or {}
     return section | {key: with_value(section.get(key), rest, value, key)}
 
 

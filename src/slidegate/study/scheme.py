@@ -2,7 +2,7 @@
 
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
@@ -25,7 +25,7 @@ class Coding(Section):
     columns: OneOrMore[str] = []
     """Headers that imply this coding. They serve when the task has no column of its own."""
     refuses: dict[str, str] = {}
-    """Text that a header must not hold, with the reason."""
+    """Text that no header of the task may hold, with the reason."""
 
 
 class Derivation(Section):
@@ -67,7 +67,7 @@ class Scheme(Section):
     tasks: dict[Name, Task] = Field(min_length=1)
     skip: OneOrMore[Name] = []
     """Tasks that are read, for the rules that need them, but not learnt."""
-    impossible: list[dict[Name, str]] = []
+    impossible: list[Annotated[dict[Name, str], Field(min_length=1)]] = []
     """Combinations of classes that no patient can have."""
     agreeing: list[dict[Name, str]] = []
     """Pairs of classes that show in the same tiles, for M3C2's DCC loss."""
@@ -117,6 +117,8 @@ class Scheme(Section):
             spelt = {*task.values, *(c for coding in task.codings.values() for c in coding.values)}
             self.require(name, *spelt - {UNKNOWN}, *(rule.then for rule in task.rules))
             self.require(name, *filter(None, [task.any_column]))
+            for clash in self.tasks.keys() & {f"{name}_{c}" for c in task.classes}:
+                raise ValueError(f"'{clash}' cannot name a task: it names a probability of {name}")
         conditions = [rule.when for task in self.tasks.values() for rule in task.rules]
         for combination in [*conditions, *self.impossible, *self.agreeing]:
             for name, value in combination.items():

@@ -17,14 +17,14 @@ class _TextLoader(yaml.SafeLoader):
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
         for key, _ in node.value:
             if str(key.value) in seen:
                 problem = f"the key '{key.value}' appears twice"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
+        return node
 
 
 def parse_yaml(text: str | bytes, origin: str | Path) -> Any:
@@ -32,6 +32,9 @@ def parse_yaml(text: str | bytes, origin: str | Path) -> Any:
         return yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{origin}{line}: not valid YAML: {error.problem}.") from error
+        raise InputError(
+            f"{origin}{line}: not valid YAML: {error.problem}. Indent with spaces, and put 'single "
+            "quotes' around a value that holds braces, *, a colon or a backslash."
+        ) from error
     except yaml.YAMLError as error:
         raise InputError(f"{origin} is not UTF-8 text. Save it as UTF-8.") from error

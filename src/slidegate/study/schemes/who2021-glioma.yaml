@@ -5,8 +5,8 @@ tasks:
     classes: [wildtype, mutant]
     columns: [IDH status, IDH mutation, IDH mutation status, IDH1/2, IDH1/2 status]
     values:
-      wildtype: [WT, IDH wildtype, IDH WT, not mutated, non-mutant, negative]
-      mutant: [mut, mutated, mutation, IDH mutant, IDH mut, R132H, IDH1 R132H, positive]
+      wildtype: [WT, IDH wildtype, IDH WT, not mutated, non-mutant, negative, neg]
+      mutant: [mut, mutated, mutation, IDH mutant, IDH mut, R132H, IDH1 R132H, positive, pos]
   codel:
     classes: [intact, codeleted]
     columns:
@@ -36,6 +36,12 @@ tasks:
       gistic_any_loss: {values: {retained: [0, 1, 2], deleted: [-2, -1]}}
       loss_or_none: {values: {retained: 1, deleted: -1}}
       copies: {values: {retained: [1, 2, 3, 4, 5, 6, 7, 8], deleted: 0}}
+      homozygous_deletion:
+        columns: [CDKN2A homozygous deletion, CDKN2B homozygous deletion,
+                  CDKN2A/B homozygous deletion, CDKN2A homdel, CDKN2A/B homdel]
+        values:
+          retained: [no, false, 0, negative, absent]
+          deleted: [yes, true, 1, positive, present]
     weight: 0.6
     blocks: 2
   nmp:
@@ -52,6 +58,7 @@ tasks:
         values:
           absent: [G2, G3, 2, 3, II, III, grade 2, grade 3, grade II, grade III]
           present: [G4, 4, IV, grade 4, grade IV]
+          unknown: GX
         refuses:
           2021: a WHO 2021 grade 4 can rest on molecular findings alone
     weight: 3
