@@ -31,7 +31,7 @@ LABELS = [
 
 def slidegate(*arguments: object) -> str:
     """Run a command, and return its wall time and the CPU time of all its processes."""
-    command = [Path(sysconfig.get_path("scripts")) / "slidegate", *map(str, arguments)]
+    command = [f"{sysconfig.get_path('scripts')}/slidegate", *map(str, arguments)]
     started, before = time.perf_counter(), os.times()
     done = subprocess.run(command, capture_output=True, text=True)
     wall, after = time.perf_counter() - started, os.times()

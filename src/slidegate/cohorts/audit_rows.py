@@ -19,12 +19,13 @@ def identity_suite(assembly: Assembly, checksums: pd.Series, study: Study) -> Su
     patient = person_keys(slides["patient_id"])
     by_patient = slides.groupby(patient.where(patient != ""))
     slide = slides["slide_id"].str.casefold()
+    rounded = slides["patient_id"].str.contains(_ROUNDED)
     internal = slides["cohort"].isin(study.named("internal"))
     hospital = assembly.attributes[stratum_column("hospital")]
     table = slides.assign(
         has_patient_id=patient != "",
-        id_is_rounded=slides["patient_id"].str.contains(_ROUNDED)
-        | slides["slide_id"].str.contains(_ROUNDED),
+        rounded_id=slides["patient_id"].where(rounded, slides["slide_id"]),
+        id_is_rounded=rounded | slides["slide_id"].str.contains(_ROUNDED),
         has_slide_id=(slide != "") | ~slides["needs_name"],
         slide_key=slide.where(slide != ""),
         spellings_of_patient=by_patient["patient_id"].transform("nunique"),
@@ -59,7 +60,7 @@ _IDENTITY_CHECKS = [
         "id rounded by a spreadsheet",
         "error",
         one_of("id_is_rounded", False),
-        "'{patient_id}' or '{slide_id}' has lost its last digits",
+        "'{rounded_id}' has lost its last digits",
         "Format the id columns as text, and save the table again from the original.",
     ),
     Check(

@@ -41,9 +41,17 @@ def read_with_ids(path: Path, sheet: str | None, declared: Headers) -> pd.DataFr
 def standard_column(cells: pd.DataFrame, key: str, declared: Headers) -> pd.Series | None:
     """Return the cells of a column such as `hospital`, by its declared or usual header."""
     if key in declared:
-        return cells[require_column(cells, declared[key])]
-    column = find_column(cells, USUAL_HEADERS[key])
-    return None if column is None else cells[column]
+        column: str | None = require_column(cells, declared[key])
+    else:
+        column = find_column(cells, USUAL_HEADERS[key])
+    return None if column is None else without_added_decimals(cells[column])
+
+
+def without_added_decimals(cells: pd.Series) -> pd.Series:
+    """Undo what pandas and statistics packages make of a column of whole numbers: 12.0 for 12."""
+    if cells.str.fullmatch(r"(\d+\.0)?").all():
+        return cells.str.removesuffix(".0")
+    return cells
 
 
 def patient_ids(cells: pd.DataFrame, declared: Headers) -> pd.Series:

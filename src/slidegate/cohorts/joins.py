@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from slidegate.cohorts.barcodes import NORMAL_TISSUE, parse_barcodes
-from slidegate.cohorts.ids import USUAL_HEADERS
+from slidegate.cohorts.ids import USUAL_HEADERS, without_added_decimals
 from slidegate.cohorts.tables import find_column, header_key, read_table
 from slidegate.cohorts.values import reconciled, require_column, select
 from slidegate.errors import InputError, listing
@@ -20,7 +20,7 @@ def joined_cells(join: Join, path: Path, ids: pd.Series) -> tuple[pd.DataFrame, 
         headers = [*headers, *USUAL_HEADERS["sample_id"]]
     table = read_table(path, expect=headers, sheet=join.table.sheet)
     table = table[select(table, join.keep)]
-    own_ids = table[require_column(table, headers)]
+    own_ids = without_added_decimals(table[require_column(table, headers)])
     keys = _join_keys(own_ids, join)
     if join.by == "patient":
         keys = keys[~_is_normal_tissue(table, own_ids)]

@@ -1,6 +1,7 @@
 """Pins each slide by its content, reading a file only when its size or time has changed."""
 
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -14,11 +15,9 @@ from slidegate.files import file_digest, key_of
 
 MANIFEST_COLUMNS = ["cohort", "slide_id", "path", "file", "size", "checksum", "version_id"]
 _READERS = 4
-_SETUP = """
-    PRAGMA synchronous = OFF;
-    PRAGMA locking_mode = EXCLUSIVE;
-    CREATE TABLE IF NOT EXISTS files (stamp TEXT PRIMARY KEY, md5 TEXT) WITHOUT ROWID;
-"""
+# Below this size, handing a file to a thread costs more than reading it.
+_THREADED_BYTES = 2**20
+_SECONDS_BETWEEN_COMMITS = 1
 
 
 class Checksums:
@@ -34,9 +33,13 @@ class Checksums:
             with self._connection() as connection:
                 known = dict(connection.execute("SELECT stamp, md5 FROM files"))
                 new = {stamp: path for path, stamp in stamps.items() if stamp not in known}
+                committed = time.monotonic()
                 for stamp, md5 in _hashed(new):
                     known[stamp] = md5
                     connection.execute("REPLACE INTO files VALUES (?, ?)", (stamp, md5))
+                    if time.monotonic() - committed > _SECONDS_BETWEEN_COMMITS:
+                        connection.commit()
+                        committed = time.monotonic()
         except OSError as error:
             raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
         return {path: known[stamp] for path, stamp in stamps.items()}
@@ -49,10 +52,13 @@ class Checksums:
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
         try:
-            # Each sum is committed at once, so that an interrupted run loses none.
-            with closing(sqlite3.connect(self._database, isolation_level=None)) as connection:
-                connection.executescript(_SETUP)
-                yield connection
+            with closing(sqlite3.connect(self._database)) as connection:
+                connection.execute("PRAGMA synchronous = OFF")
+                connection.execute("CREATE TABLE IF NOT EXISTS files (stamp PRIMARY KEY, md5)")
+                try:
+                    yield connection
+                finally:
+                    connection.commit()  # An interrupted run keeps what it has read.
         except sqlite3.DatabaseError as error:
             raise SlidegateError(
                 f"The checksum cache {self._database} cannot be used: {error}. Delete it."
@@ -75,8 +81,13 @@ def slide_checksums(manifest: pd.DataFrame) -> pd.Series:
 def _hashed(paths: Mapping[str, Path]) -> Iterator[tuple[str, str]]:
     pool = ThreadPoolExecutor(_READERS)
     try:
-        sums = pool.map(lambda path: file_digest(path, "md5"), paths.values())
-        yield from zip(progress.track("Hashing slides", paths), sums, strict=True)
+        large = {
+            stamp: pool.submit(file_digest, path, "md5")
+            for stamp, path in paths.items()
+            if path.stat().st_size >= _THREADED_BYTES
+        }
+        for stamp, path in progress.track("Hashing slides", paths.items()):
+            yield stamp, large[stamp].result() if stamp in large else file_digest(path, "md5")
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -14,7 +14,7 @@ from slidegate.cohorts.joins import clashing, joined_cells
 from slidegate.cohorts.matching import files_by_name, files_by_pattern, slide_ids
 from slidegate.cohorts.tables import find_columns
 from slidegate.cohorts.values import known, require_column, without_conflicts
-from slidegate.errors import InputError
+from slidegate.errors import InputError, listing
 from slidegate.study.cohort import PLACEHOLDER, Cohort, Match
 
 
@@ -100,6 +100,11 @@ def _with_mapped_names(
     pairs = pd.DataFrame({"key": patients, "name": known(names)}).drop_duplicates()
     by_patient = pairs[pairs["name"] != ""].set_index("key")
     keyed = slides.assign(key=slides["patient_id"].str.casefold(), needs_name=False)
+    if not keyed["key"].isin(by_patient.index).any():
+        raise InputError(
+            f"{mapping.attrs['file']} gives no file for any patient of the cohort's table. It has "
+            f"{listing(by_patient.index, 2) or 'none'}; the cohort has {listing(keyed['key'], 2)}."
+        )
     return keyed.join(by_patient, on="key").drop(columns="key").fillna({"name": ""})
 
 

@@ -17,7 +17,7 @@ from slidegate.files import atomic
 MAX_MEGABYTES = 200
 _HEADER_SEARCH_ROWS = 50
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls"}
-_INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\ufeff\u200b\u200e\u200f\u00ad")
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u00ad"))
 
 Grid = list[list[str]]
 
@@ -89,7 +89,7 @@ def export_csv(table: pd.DataFrame, path: Path) -> None:
 
 def _clean(cell: object) -> str:
     if isinstance(cell, str):
-        return (cell if cell.isascii() else normalize("NFC", cell.translate(_INVISIBLE))).strip()
+        return (cell if cell.isascii() else normalize("NFKC", cell.translate(_INVISIBLE))).strip()
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 

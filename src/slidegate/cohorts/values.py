@@ -12,13 +12,13 @@ from slidegate.study.cohort import Where
 
 _NUMBER = re.compile(r"([+-]?)(\d+)(?:[.,]0{1,2}|\.0+)?")
 _CONFLICT = r"\(row \d+\) or "
-_DASHES = str.maketrans("−–—\u2011", "----")
+_TYPOGRAPHY = str.maketrans("−–—\u2010\u2011\u2019", "-----'")
 
 
 @lru_cache(maxsize=4096)
 def value_key(text: str) -> str:
     """Make "Wild-type" equal "wildtype", and "-2.0" equal "-2". Signs are kept."""
-    text = text.translate(_DASHES).casefold().strip()
+    text = text.translate(_TYPOGRAPHY).casefold().strip()
     if number := _NUMBER.fullmatch(text):
         return number[1].strip("+") + number[2]
     return re.sub(r"(?<=\w)[\s_-]+(?=[^\W\d])|(?<=[^\W\d])[\s_-]+(?=\w)|[\[\]]", "", text)

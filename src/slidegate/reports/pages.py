@@ -12,7 +12,12 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_FOREIGN_ASSETS = re.compile(r"<(script|style|footer)\b.*?</\1>|<(link|img)\b[^>]*>", re.DOTALL)
+# Its assets are on other hosts, and its links lead to pages that only a whole site has.
+_FOREIGN = re.compile(r"<(script|style|footer)\b.*?</\1>|</?(link|img|a)\b[^>]*>", re.DOTALL)
+_DATA_DOCS_STYLE = """<style>
+  h5, h6 { font-size: 1rem; margin: 1.4rem 0 0; }
+  .collapse, p:has(+ .collapse) { display: none; }
+</style>"""
 
 
 def render(template: str, **values: object) -> str:
@@ -21,4 +26,5 @@ def render(template: str, **values: object) -> str:
 
 def self_contained(page: str) -> str:
     """Give a Data Docs page our head in place of the assets that it loads from other hosts."""
-    return _FOREIGN_ASSETS.sub("", page).replace("<head>", "<head>" + render("head.html"), 1)
+    head = "<head>" + render("head.html") + _DATA_DOCS_STYLE
+    return _FOREIGN.sub("", page).replace("<head>", head, 1)

@@ -52,6 +52,16 @@ def test_files_of_one_size_and_time_that_swap_names_swap_checksums(study, tmp_pa
     assert checksums(study) == before[::-1]
 
 
+def test_large_and_small_files_keep_their_sums_when_a_later_one_fails(study, hashed, tmp_path):
+    texts = {"large": "x" * 2**20, "small": "y"}
+    sums = {study.write(name, text): md5(text) for name, text in texts.items()}
+    cache = manifest.Checksums(tmp_path / "state/sums")
+    with pytest.raises(InputError, match="cannot be read"):
+        cache.of([*sums, tmp_path / "state"])
+    hashed.clear()
+    assert (cache.of(sums), hashed) == (sums, [])
+
+
 def test_a_remembered_sum_is_not_computed(study, hashed, tmp_path):
     cache, path = manifest.Checksums(tmp_path / "sums"), study.write("a.svs", "a")
     cache.remember({path: "from the download"})

@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 
 from slidegate.cohorts.matching import files_by_name, files_by_pattern, slide_id_of
+from slidegate.errors import InputError
 from tests.support.tables import cases
 
 UUID, OTHER_UUID = (digit * 8 + f"-{digit * 4}" * 3 + "-" + digit * 12 for digit in "1a")
@@ -100,3 +101,16 @@ def test_a_file_that_fits_two_patients_or_a_row_left_out_is_an_error(study):
     assert cases(audit, "ambiguous row") == [
         "t.csv row 4: P3 A.svs also matches a row of P3 that the study leaves out"
     ]
+
+
+def test_ids_that_were_saved_as_decimals_still_match(study):
+    study.make("patient,slide\n7.0,12.0", ["12.svs"])
+    assert study.matches() == [("7", "12.svs")]
+    study.make("patient,slide\n7,12.0\n7,12.1", ["12.0.svs", "12.1.svs"])
+    assert study.matches() == [("7", "12.0.svs"), ("7", "12.1.svs")]
+
+
+def test_a_mapping_table_that_shares_no_patient_is_an_error(study):
+    study.write("map.csv", 'patient,file\n"1,007",a.svs')
+    with pytest.raises(InputError, match="It has 1,007; the cohort has 1007"):
+        study.make("patient\n1007", match={"table": "map.csv"}).assembly()

@@ -32,6 +32,7 @@ SAVED_AS = {
     "decimals": CLEAN.replace("-2", "-2.0").replace(",0,", ",0.0,"),
     "decimal commas": CLEAN.replace(",", ";").replace("-2", "-2,0"),
     "typographic minus": CLEAN.replace("-2", "−2"),
+    "full-width characters": CLEAN.replace("-2", "\uff0d\uff12"),
     "repeated header": CLEAN.replace("P3", f"{HEADER}\nP3"),
     "other row order": "\n".join([HEADER, *reversed(BODY.splitlines())]),
     "cbioportal comments": ("#Patient Identifier,Slide\n#STRING,STRING\n" + CLEAN).replace(
