@@ -42,6 +42,7 @@ TRAINING = {
     "weight_decay": 1e-5,
     "warmup_epochs": 1,
     "patience": None,
+    "tolerance": 0,
     "feature_dropout": 0,
     "averaging_epochs": 0,
     "precision": "float32",
@@ -105,8 +106,8 @@ def examples(count, scheme=SHALLOW, seed=0):
 def loss_terms(model, bags, taught):
     """Each term of one step's loss, with their weighted sum under "total"."""
     known = {task: values.numpy() for task, values in taught.labels.items()}
-    objective, rows = Objective(model, known, torch.device("cpu")), len(bags.layout.lengths)
-    terms = objective.terms(model(bags, taught), taught.labels, list(range(rows)))
+    objective, rows = Objective(model, known), list(range(len(bags.layout.lengths)))
+    terms = objective.terms(model(bags, taught), taught.labels, objective.shares(rows, rows))
     return terms | {"total": objective.total(terms)}
 
 

@@ -50,7 +50,8 @@ def _(result: results.AuditResult) -> None:
     for decision in result.audit.decisions:
         reason = f" {decision.reason}" if decision.reason else ""
         _say(
-            f"{decision.cohort}: {decision.action} where {decision.where} (slides: {decision.slides}).{reason}",
+            f"{decision.cohort}: {decision.action} where {decision.where} "
+            f"(slides: {decision.slides}).{reason}",
             "dim",
         )
     for finding in reversed(result.audit.findings):  # Errors last, where the eye is.

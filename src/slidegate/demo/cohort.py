@@ -31,16 +31,13 @@ _TUMOURS = [
 def draw_demo(workspace: Workspace) -> None:
     """Draw the demo, unless the folder holds it already."""
     study = STUDY.read_text(encoding="utf-8")
-    if workspace.study_file.exists():
-        if (
-            workspace.study_file.read_text(encoding="utf-8").splitlines()[:1]
-            == study.splitlines()[:1]
-        ):
-            return
+    title = study.splitlines()[0].encode()
+    if workspace.study_file.exists() and workspace.study_file.read_bytes().startswith(title):
+        return
     if workspace.folder.exists() and any(p.name != "synthetic" for p in workspace.folder.iterdir()):
         raise InputError(f"{workspace.folder} holds other files. Give the demo a new folder.")
     draw_cohort(workspace.folder / "synthetic", "internal", patients=64)
-    draw_cohort(workspace.folder / "synthetic", "external", patients=40)
+    draw_cohort(workspace.folder / "synthetic", "external", patients=48)
     write_text(workspace.study_file, study)
 
 

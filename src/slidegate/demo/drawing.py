@@ -28,7 +28,7 @@ class Tumour:
 def draw_slide(
     tumour: Tumour, size: tuple[int, int], tint: NDArray[np.float64], seed: int
 ) -> Pixels:
-    """`size` is width and height. `tint` scales each channel's absorption, as a lab's stain does."""
+    """`size` is width and height. `tint` scales each channel, as a lab's stain does."""
     random = np.random.default_rng(seed)
     width, height = size
     centre = np.array(size) * random.uniform(0.45, 0.55, 2)
@@ -64,8 +64,9 @@ def _blob(
     size: tuple[int, int], centre: NDArray[np.float64], share: float, random: np.random.Generator
 ) -> NDArray[np.bool_]:
     angles = np.linspace(0, 2 * np.pi, 120)
-    waves = sum(
-        random.uniform(0, 0.07) * np.sin(n * angles + random.uniform(0, 7)) for n in (2, 3, 5)
+    waves = np.sum(
+        [random.uniform(0, 0.07) * np.sin(n * angles + random.uniform(0, 7)) for n in (2, 3, 5)],
+        axis=0,
     )
     outline = (
         centre

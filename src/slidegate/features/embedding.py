@@ -1,7 +1,7 @@
 """From slides to features. One thread decodes, on into the next slide, while the encoder runs."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,10 @@ class SlideInput:
     mpp: float | None = None
     views: int = 1
 
+    @classmethod
+    def at(cls, path: Path, mpp: float | None = None) -> "SlideInput":
+        return cls(lambda: nullcontext(path), mpp)
+
 
 @dataclass
 class Embedded:
@@ -48,7 +52,7 @@ class Embedded:
 def embed_slides(
     slides: Iterable[SlideInput], tiles: Tiles, encoder: TileEncoder, *, threads: int = 1
 ) -> Iterator[Embedded]:
-    """Yield an outcome for each slide, in order. No batch spans two slides, so none affects another."""
+    """Yield an outcome for each slide, in order. No batch spans two, so none affects another."""
     features: list[Tensor] = []
     batches = (batch for slide in slides for batch in _decode(slide, tiles, encoder, threads))
     for outcome, pixels in read_ahead(batches, ahead=_BATCHES_AHEAD):

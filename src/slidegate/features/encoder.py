@@ -5,16 +5,16 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
+from torch import Tensor
 
 from slidegate.errors import InputError
+from slidegate.features.fusing import fold_batch_norms, fuse_for_cudnn
 from slidegate.features.networks import TileNetwork
 from slidegate.features.recipes import PinnedEncoder
 from slidegate.hardware import best_device, has_fast_bfloat16
 
 # On a CPU, a batch whose activations stay in the cache is the fastest.
-_BATCH_PIXELS = {"cpu": 4 * 224**2, "cuda": 256 * 224**2}
+_BATCH_PIXELS = {"cpu": 2 * 224**2, "cuda": 256 * 224**2}
 
 
 class TileEncoder:
@@ -25,9 +25,11 @@ class TileEncoder:
         self.dtype = torch.float32 if exact else _fast_dtype(self.device)
         network = TileNetwork(pinned.recipe, weights)
         # Weights in 16 bits suit convolutions. Transformers need their sums in 32.
-        convolutional = _fold_batch_norms(network)
+        convolutional = fold_batch_norms(network)
         self._storage = self.dtype if convolutional else torch.float32
         self._network = network.to(self.device, self._storage, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if self.device.type == "cuda" and not exact:
+            fuse_for_cudnn(network)
         mean, std = (
             torch.tensor(v, device=self.device) for v in (pinned.recipe.mean, pinned.recipe.std)
         )
@@ -63,26 +65,3 @@ def _fast_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.float16
     return torch.bfloat16 if has_fast_bfloat16(device) else torch.float32
-
-
-def _fold_batch_norms(network: nn.Module) -> bool:
-    """Merge each batch norm into the convolution that feeds it. Says whether there was any."""
-    folded = False
-    for parent in list(network.modules()):
-        if type(parent).__module__ not in _CONV_THEN_NORM:
-            continue
-        children = list(parent.named_children())
-        for (conv_name, conv), (norm_name, norm) in zip(children, children[1:], strict=False):
-            if type(conv) is nn.Conv2d and isinstance(norm, nn.BatchNorm2d):
-                setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
-                setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))
-                folded = True
-    return folded
-
-
-# Families whose batch norms are known to read the convolution declared just before them.
-_CONV_THEN_NORM = {
-    "timm.models.resnet",
-    "timm.models.efficientnet",
-    "timm.models._efficientnet_blocks",
-}

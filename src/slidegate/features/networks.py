@@ -97,8 +97,12 @@ def _transformers_body(recipe: Recipe, state: dict[str, Tensor]) -> tuple[nn.Mod
 
 
 def _read_weights(path: Path) -> dict[str, Tensor]:
+    state: Any
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        if path.suffix == ".safetensors":
+            state = safetensors.torch.load_file(path)
+        else:
+            state = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, safetensors.SafetensorError) as error:
         raise InputError(f"{path} is not a safetensors file or a plain state dict.") from error
     state = next((state[key] for key in _WRAPPERS if isinstance(state.get(key), dict)), state)

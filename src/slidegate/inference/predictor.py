@@ -1,8 +1,7 @@
 """Predicts from slide files with a packaged model."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +55,8 @@ class Predictor:
             outcomes = self._embedded(self.card.extraction, paths, mpp)
         else:
             outcomes = (self._imported(path, context) for path in paths)
-        rows, scores = [], {}
+        rows: list[tuple[str, str, str]] = []
+        scores = {}
         for path, outcome in zip(progress.track("Predicting", paths), outcomes, strict=True):
             if isinstance(outcome, SlideProblem):
                 rows.append((slide_id_of(path.name), outcome.status, outcome.message))
@@ -82,7 +82,7 @@ class Predictor:
     def _embedded(
         self, extraction: Extraction, paths: Iterable[Path], mpp: float | None
     ) -> Iterator[Bag | SlideProblem]:
-        slides = [SlideInput(partial(nullcontext, path), mpp) for path in paths]
+        slides = [SlideInput.at(path, mpp) for path in paths]
         threads = torch.get_num_threads() if best_device().type == "cuda" else 1
         for embedded in embed_slides(slides, extraction.tiles, self._encoder, threads=threads):
             yield embedded.problem or Bag.of(embedded.arrays)

@@ -112,6 +112,8 @@ class MINet(_Embedding):
 class TransMIL(_Embedding):
     """Shao et al. 2021, with exact attention in place of Nyström's. Tile order matters to it."""
 
+    replayable = False
+
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         self.token = nn.Parameter(torch.randn(1, self.width))

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from slidegate.features.bags import Bag
+from slidegate.hardware import sent_to
 
 Holder = TypeVar("Holder", "Layout", "Batch")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Where each of B bags lies among the T packed tiles. N is the length of the longest."""
+    """Where each of B bags lies among the T packed tiles. N is at least the longest one."""
 
     lengths: tuple[int, ...]
     offsets: Tensor
@@ -28,9 +29,9 @@ class Layout:
     """(B, T), 1 where the tile is in the bag."""
 
     @classmethod
-    def of(cls, lengths: Sequence[int]) -> Self:
+    def of(cls, lengths: Sequence[int], longest: int = 0) -> Self:
         sizes = np.array(lengths)
-        mask = np.arange(sizes.max()) < sizes[:, None]
+        mask = np.arange(max(*lengths, longest)) < sizes[:, None]
         offsets = np.concatenate([[0], sizes.cumsum()]).astype(np.int32)
         membership = np.eye(len(sizes), dtype=np.float32).repeat(sizes, axis=1)
         arrays = offsets, mask, np.flatnonzero(mask), membership
@@ -99,8 +100,6 @@ def _joined(arrays: Sequence[Any], pinned: bool) -> Tensor:
 def _moved(holder: Holder, device: torch.device) -> Holder:
     values = {field.name: getattr(holder, field.name) for field in fields(holder)}
     moved: dict[str, Any] = {
-        name: value.to(device, non_blocking=True)
-        for name, value in values.items()
-        if isinstance(value, Tensor)
+        name: sent_to(device, value) for name, value in values.items() if isinstance(value, Tensor)
     }
     return replace(holder, **moved)

@@ -37,7 +37,7 @@ class Lesson:
 
     labels: dict[str, Tensor]
     """For each task: (B,) class numbers, NO_LABEL where unknown."""
-    epoch: int = 0
+    epoch: int | Tensor = 0
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,9 @@ class Output:
 
 
 class BagModel(nn.Module):
+    replayable = True
+    """Whether `forward` reads its bags' lengths from tensors alone, as a CUDA graph needs."""
+
     def __init__(self) -> None:
         super().__init__()
         self.term_weights: dict[str, float] = {}

@@ -1,5 +1,7 @@
 """Layers that several models share. Tiles are packed: (T, width)."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -11,6 +13,8 @@ from slidegate.models.interface import Blueprint
 ATTENTION_WIDTH = 128
 # From this length on, a call per bag costs less than attending to padding.
 _LONG_BAG = 128
+# With more features than patients, most of the random start is never unlearnt. So it is kept small.
+_FIRST_LAYER_SCALE = 0.1
 
 
 class PairProjection(nn.Module):
@@ -25,6 +29,9 @@ class PairProjection(nn.Module):
         self.context = (
             nn.Linear(blueprint.features, width, bias=False) if blueprint.context else None
         )
+        with torch.no_grad():
+            for parameter in self.parameters():
+                parameter.mul_(_FIRST_LAYER_SCALE)
 
     def forward(self, batch: Batch, weights: Tensor | None = None) -> Tensor:
         """`weights` (2, width) scale the tile's and the context's share."""
@@ -42,10 +49,10 @@ class PairProjection(nn.Module):
 
 def self_attention(qkv: Tensor, layout: Layout) -> Tensor:
     """Exact attention inside each bag: (T, 3, heads, size) to (T, heads, size)."""
-    longest = max(layout.lengths)
+    longest = layout.mask.shape[1]
     if qkv.is_cuda and qkv.dtype == torch.bfloat16:
-        offsets = layout.offsets
-        return varlen_attn(*qkv.unbind(1), offsets, offsets, longest, longest)  # type: ignore[return-value, call-arg]
+        (query, key, value), offsets = qkv.unbind(1), layout.offsets
+        return cast(Tensor, varlen_attn(query, key, value, offsets, offsets, longest, longest))
     if longest >= _LONG_BAG:
         return torch.cat([_attend(bag[None])[0] for bag in qkv.split(layout.lengths)])
     return layout.pack(_attend(layout.pad(qkv), layout.mask[:, None, None]))

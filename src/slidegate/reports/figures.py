@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,7 +15,7 @@ from slidegate.evaluation.standings import Standing
 _INK, _ACCENT, _FAINT = "#1d2430", "#c2410c", "#c3c9d2"
 _PANEL_INCHES = 2.7
 _GROUPS = 5
-STYLE = {
+STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,

@@ -1,6 +1,7 @@
 """Which files are slides, and what they are called."""
 
 import os
+import re
 from pathlib import Path, PurePath
 
 READER_VERSION = 6
@@ -11,12 +12,13 @@ SLIDE_SUFFIXES = PICTURE_SUFFIXES | {
     *(".svs", ".tif", ".tiff", ".btf", ".ome.tif", ".ome.tiff", ".ome.btf"),
     *(".ndpi", ".mrxs", ".scn", ".bif", ".svslide", ".czi", ".dcm"),
 }
+_SUFFIX = re.compile(f"(?:{'|'.join(map(re.escape, SLIDE_SUFFIXES))})$")
 
 
 def slide_suffix(path: PurePath) -> str:
     """Return the longest slide suffix that the name ends in, in lower case; else ''."""
-    name = path.name.lower()
-    return max((suffix for suffix in SLIDE_SUFFIXES if name.endswith(suffix)), key=len, default="")
+    found = _SUFFIX.search(path.name.lower())
+    return found[0] if found else ""
 
 
 def slide_name(path: PurePath) -> str:

@@ -1,10 +1,7 @@
 """Read the tiles of a plan."""
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,9 +10,7 @@ from slidegate.slides.opening import Slide
 from slidegate.slides.pyramid import area_average
 from slidegate.slides.regions import region_reader
 from slidegate.slides.units import Integers, Level0Pixels, Rgb, TilePixels
-
-T = TypeVar("T")
-R = TypeVar("R")
+from slidegate.threads import map_ahead
 
 # Neighbours share stored tiles, so one thread takes several in a row.
 _TILES_PER_TASK = 32
@@ -61,20 +56,10 @@ def read_tiles(slide: Slide, plan: TilePlan, threads: int = 1) -> Iterator[TileG
 
     rows, step = range(len(corners)), max(_TILES_PER_TASK // ratio**2, 1)
     runs = [rows[start : start + step] for start in rows[::step]]
-    for groups in _map_ahead(lambda run: [read_group(row) for row in run], runs, threads):
+
+    def read_run(run: range) -> list[TileGroup | None]:
+        return [read_group(row) for row in run]
+
+    ahead = map_ahead(read_run, runs, threads=threads, ahead=2 * threads)
+    for groups in ahead if threads > 1 else map(read_run, runs):
         yield from filter(None, groups)
-
-
-def _map_ahead(function: Callable[[T], R], items: Sequence[T], threads: int) -> Iterator[R]:
-    """Like `Executor.map`, but it works only a little ahead of the consumer."""
-    if threads <= 1:
-        yield from map(function, items)
-        return
-    with ThreadPoolExecutor(threads, thread_name_prefix="tiles") as pool:
-        pending: deque[Future[R]] = deque()
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) >= 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

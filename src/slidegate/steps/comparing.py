@@ -64,7 +64,7 @@ def _log_children(
 
 def _flat_metrics(cohorts: Mapping[str, Scores]) -> dict[str, float]:
     """Per patient, under the same names in every run, so that MLflow's Compare view lines up."""
-    values = {}
+    values: dict[str, float] = {}
     for cohort, scores in cohorts.items():
         prefix = "test" if cohort == HELD_OUT else f"external/{cohort}"
         own = {

@@ -103,14 +103,8 @@ def _embed(
 ) -> Iterator[Entry]:
     progress.report(_ACTIVITY, 0, len(jobs), "starting Ray")
     cluster = start()
-    if cluster.gpus:  # Several processes feed each GPU, since one cannot decode fast enough.
-        per_gpu = min(
-            max(cluster.cpus // cluster.gpus // _CPUS_PER_GPU_WORKER, 1), _MOST_WORKERS_PER_GPU
-        )
-        workers, gpus = min(per_gpu * cluster.gpus, len(jobs)), 1 / per_gpu
-    else:  # Single-threaded processes are the fastest, but each holds a copy of the encoder.
-        most = _MOST_CPU_WORKERS_PER_NODE * cluster.cpus // cluster.smallest_node
-        workers, gpus = min(cluster.cpus, most, len(jobs)), 0
+    workers, gpus = embedding_workers(cluster.cpus, cluster.gpus, cluster.smallest_node)
+    workers = min(workers, len(jobs))
     run = partial(
         cluster.spread, partial(embed_chunk, features), cpus=cluster.cpus // workers, gpus=gpus
     )
@@ -127,6 +121,15 @@ def _embed(
             yield Entry(slide_id=job.slide_id, status="unreadable", reason=str(result))
         else:
             yield from _entries(result)
+
+
+def embedding_workers(cpus: int, gpus: int, node_cpus: int) -> tuple[int, float]:
+    """Return how many processes to embed with, and each one's share of a GPU."""
+    if gpus:  # Several processes feed each GPU, since one cannot decode fast enough.
+        per_gpu = min(max(cpus // gpus // _CPUS_PER_GPU_WORKER, 1), _MOST_WORKERS_PER_GPU)
+        return per_gpu * gpus, 1 / per_gpu
+    # Single-threaded processes are the fastest, but each holds a copy of the encoder.
+    return min(cpus, _MOST_CPU_WORKERS_PER_NODE * cpus // node_cpus), 0
 
 
 def _entries(result: list[Entry] | SlidegateError) -> list[Entry]:
@@ -161,10 +164,11 @@ def _draw_contact_sheets(index: pd.DataFrame, store: FeatureStore, folder: Path,
     folder.mkdir(parents=True, exist_ok=True)
     for cohort, own in shown.groupby("cohort"):
         items = [
-            (slide, store.picture(slide)) if status == OK else (f"{slide}: {status}", None)
+            (slide, store.picture(slide))
+            if status == OK and store.picture(slide).exists()
+            else (f"{slide}: {status}", None)
             for slide, status in zip(own["slide_id"], own["status"], strict=True)
         ]
-        items = [(caption, path if path and path.exists() else None) for caption, path in items]
         for page, first in enumerate(range(0, len(items), _SHEET_SLIDES), start=1):
             contact_sheet(items[first : first + _SHEET_SLIDES]).save(
                 folder / f"{cohort}-{page}.jpg"

@@ -34,9 +34,7 @@ def fetch(
         cohort, own = cohorts[name], slides[slides["cohort"] == name]
         assert cohort.fetch is not None
         if not own["needs_name"].all():
-            raise InputError(
-                f"Cohort '{name}' lists patients. `fetch` needs a column of slide ids."
-            )
+            raise InputError(f"Cohort '{name}' lists patients. `fetch` needs slide ids.")
         is_present = own["candidates"].str.len() > 0
         due = own[~is_present & (own["slide_id"] != "")].sort_values("slide_id")
         due = due if limit is None else due.head(max(limit - is_present.sum(), 0))
@@ -64,7 +62,7 @@ def fetch(
 def _at_the_stated_scale(plan: DownloadPlan, cohort: Cohort) -> DownloadPlan:
     """A plain picture would be read at the cohort's `mpp`, whatever its true pixel size."""
     odd = {
-        slide.slide_id: f"its pixel size is {slide.mpp:g} µm, but the cohort's `mpp` is {cohort.mpp:g}"
+        slide.slide_id: f"its pixel size is {slide.mpp:g}, not the cohort's `mpp` of {cohort.mpp:g}"
         for slide in plan.slides
         if slide.mpp and cohort.mpp and not math.isclose(slide.mpp, cohort.mpp, rel_tol=0.03)
     }

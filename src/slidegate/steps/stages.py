@@ -33,4 +33,4 @@ def main() -> None:
 def resolve(workspace: Workspace) -> None:
     study = load_study(workspace.study_file, json.loads(os.environ.get(OVERRIDES_VARIABLE, "[]")))
     write_text(workspace.params, study.model_dump_json(indent=1))
-    write_text(workspace.data / "code.json", json.dumps(code_version()))
+    write_text(workspace.code_version, json.dumps(code_version()))

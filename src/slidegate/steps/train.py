@@ -89,6 +89,7 @@ def _run(trials: list[Trial], study: Study, workspace: Workspace) -> Iterator[No
     progress.report(_ACTIVITY, 0, len(trials), "starting Ray")
     with ray_cluster(study.compute.address) as cluster:
         progress.report(_ACTIVITY, 0, len(trials), f"0 of {len(trials)} trials")
+        outcomes: Iterator[tuple[Trial, SlidegateError | None]]
         if study.compute.workers > 1 or len(trials) == 1:
             outcomes = (_in_a_team(cluster, trial, study, workspace) for trial in trials)
         else:
@@ -113,11 +114,7 @@ def _side_by_side(
     cluster: Cluster, trials: list[Trial]
 ) -> Iterator[tuple[Trial, SlidegateError | None]]:
     """As plain tasks in processes that stay up, so that no trial pays Ray Train's start-up."""
-    small = all(
-        t.variant.training.batch_size * t.slides["tiles"].astype(int).mean() * t.variant.model.width
-        < _SMALL_TRIAL
-        for t in trials
-    )
+    small = all(t.tiles_per_step * t.variant.model.width < _SMALL_TRIAL for t in trials)
     per_gpu = _SMALL_TRIALS_PER_GPU if small else 1
     at_once = min(cluster.gpus * per_gpu or cluster.cpus, len(trials))
     gpus = 1 / per_gpu if cluster.gpus else 0

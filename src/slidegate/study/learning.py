@@ -79,25 +79,36 @@ class Model(Section):
         return self
 
 
+M3C2_ONLY = {
+    *("fusion", "disentanglement", "disentanglement_form", "pooling", "graph_alpha"),
+    *("label_correlation", "confidence", "modulation", "without"),
+}
+
+
 class Training(Section):
     seed: Seed = 0
     repeats: int = Field(1, ge=1, le=100)
     """Models to train on each fold, with seeds counted up from `seed`."""
-    epochs: PositiveInt = 30
-    batch_size: PositiveInt = 16
-    """Slides per update, over all workers."""
+    epochs: PositiveInt = 12
+    batch_size: PositiveInt | None = None
+    """Slides per update, over all workers. Default: 16, or fewer to get 25 updates an epoch."""
     learning_rate: PositiveFloat = 2e-4
     weight_decay: NonNegativeFloat = 1e-5
     warmup_epochs: int = Field(1, ge=0)
-    patience: PositiveInt | None = 8
-    """Epochs without a better validation score before stopping. `null` never stops early."""
-    feature_dropout: Share = 0.0
+    patience: PositiveInt | None = 4
+    """Stop after this many epochs that are not kept. `null` never stops early."""
+    tolerance: Share = 0.015
+    """The last epoch whose validation AUROC is this close to the highest is the one kept."""
+    feature_dropout: Share = 0.5
     """Share of input features that are hidden in each training step."""
-    averaging_epochs: NonNegativeFloat = 0.0
+    averaging_epochs: NonNegativeFloat = 2.0
     """The model kept is a moving average of the weights over about this many epochs."""
 
     precision: Literal["auto", "float32"] = "auto"
     """`auto` uses bfloat16 where the hardware is faster with it."""
+
+    def batch_size_for(self, slides: int) -> int:
+        return self.batch_size or min(max(slides // 25, 1), 16)
 
     @model_validator(mode="after")
     def _warmup_ends(self) -> Self:

@@ -16,7 +16,7 @@ from pydantic import (
 from slidegate.errors import suggest
 from slidegate.study.base import Name, OneOrMore, Section, problems_of
 from slidegate.study.cohort import Cohort
-from slidegate.study.learning import Encoder, Model, Split, Training
+from slidegate.study.learning import M3C2_ONLY, Encoder, Model, Split, Training
 from slidegate.study.overrides import expand_ablations, with_value
 from slidegate.study.rules import Rule
 from slidegate.study.scheme import UNKNOWN, Scheme
@@ -40,7 +40,7 @@ class Evaluation(Section):
     strata: OneOrMore[str] = ["hospital", "grade"]
     """Columns by which results are broken down, and within which AUROC is also reported."""
     max_failed_share: float = Field(0.1, ge=0, lt=1)
-    """Past this share of missing or failed slides in a cohort, the evidence is insufficient."""
+    """The evidence is insufficient if more of a cohort's slides or patients lack a prediction."""
 
 
 class Variant(Section):
@@ -89,9 +89,9 @@ class Study(Section):
 
     def variants(self) -> dict[str, Variant]:
         variants = {}
-        for name, overrides in ({FULL: {}} | self.ablations).items():
+        for name in [FULL, *self.ablations]:
             settings = self.model_dump(include=set(Variant.model_fields))
-            for key, value in overrides.items():
+            for key, value in self.ablations.get(name, {}).items():
                 settings = with_value(settings, key, value)
             try:
                 variants[name] = Variant.model_validate(settings)
@@ -104,10 +104,16 @@ class Study(Section):
         if FULL in self.ablations:
             raise ValueError(f"ablations: '{FULL}' names the study's own settings")
         imports = any(cohort.features for cohort in self.cohorts.values())
+        paired = all(c.features and c.features.context for c in self.cohorts.values())
         for name, variant in self.variants().items():
             model, where = variant.model, "" if name == FULL else f"ablations.{name}: "
-            if model.magnification == "low" and len(variant.tiles.mpp) == 1 and not imports:
-                raise ValueError(f"{where}there is no low magnification: tiles.mpp has one value")
+            if model.magnification == "low" and not (paired if imports else variant.tiles.mpp[1:]):
+                raise ValueError(f"{where}model.magnification is low, but there is only one")
+            unused = {
+                key.removeprefix("model.") for key in self.ablations.get(name, {})
+            } & M3C2_ONLY
+            if unused and model.name != "m3c2":
+                raise ValueError(f"{where}model.{min(unused)} changes nothing in {model.name}")
             if all(task.role in model.without for task in self.labels.learnt.values()):
                 raise ValueError(f"{where}model.without leaves no task to learn")
             changed = (variant.tiles, variant.encoder) != (self.tiles, self.encoder)

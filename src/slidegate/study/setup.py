@@ -53,16 +53,20 @@ def write_stages(workspace: Workspace) -> None:
 
 def protect_users_files(study: Study, workspace: Workspace) -> None:
     """DVC deletes a stage's outputs before running it, so nothing of the user's may be there."""
-    outputs = workspace.outputs()
+    outputs = [*workspace.outputs(), workspace.features, workspace.trials]
     inputs = [
         workspace.locate(path).resolve()
         for cohort in study.cohorts.values()
-        for path in (cohort.location, *(table.path for table in cohort.tables.values()))
-        if not is_s3(path)
+        for path in (
+            cohort.location,
+            cohort.features and cohort.features.context,
+            *(table.path for table in cohort.tables.values()),
+        )
+        if path and not is_s3(path)
     ]
     taken = [path for path in inputs if any(path.is_relative_to(output) for output in outputs)]
     if not (workspace.folder / "dvc.lock").exists() and not workspace.params.exists():
-        taken += [output for output in outputs if output.exists()]
+        taken += [output for output in workspace.outputs() if output.exists()]
     if taken:
         raise InputError(f"Slidegate writes its own results to {taken[0]}. Move that elsewhere.")
 

@@ -37,7 +37,15 @@ class Workspace:
         """What the steps replace when they run."""
         tables = [self.listing, self.manifest, self.labels, self.attributes, self.splits]
         reports = [self.reports / name for name in ("audit", "slides", "comparison", "gate")]
-        return [*tables, self.data / "tables", self.audit, self.feature_index, *reports]
+        return [
+            *tables,
+            self.data / "tables",
+            self.params,
+            self.code_version,
+            self.audit,
+            self.feature_index,
+            *reports,
+        ]
 
     @property
     def study_file(self) -> Path:
@@ -50,6 +58,10 @@ class Workspace:
     @property
     def params(self) -> Path:
         return self.data / "params.json"
+
+    @property
+    def code_version(self) -> Path:
+        return self.data / "code.json"
 
     @property
     def listing(self) -> Path:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from slidegate.features.bags import Bag
+from slidegate.hardware import sent_to
 from slidegate.models.batch import Batch
 from slidegate.models.classifier import at_magnification
 from slidegate.threads import map_ahead
@@ -85,5 +86,5 @@ class Examples:
         for batch, labels in map_ahead(
             collate, passes, threads=1 + (device.type == "cuda"), ahead=3
         ):
-            on_device = labels.to(device, non_blocking=True)
+            on_device = sent_to(device, labels)
             yield batch.to(device), dict(zip(self.labels, on_device, strict=True))

@@ -14,12 +14,14 @@ from torch import Tensor, nn
 
 from slidegate.errors import SlidegateError
 from slidegate.files import atomic
-from slidegate.hardware import best_device, has_fast_bfloat16
+from slidegate.hardware import best_device, has_fast_bfloat16, sent_to
+from slidegate.models.batch import Batch
 from slidegate.models.classifier import Calibration, Classifier
 from slidegate.models.interface import Blueprint, Lesson
 from slidegate.study.learning import Training
 from slidegate.training.examples import Examples
 from slidegate.training.objective import Objective
+from slidegate.training.replay import Pass, Replayer
 from slidegate.training.scoring import calibrate, logits_of, validation_metrics
 from slidegate.training.team import Team
 
@@ -44,13 +46,14 @@ class Trainer:
     ) -> None:
         self.settings, self.examples, self.views = settings, train, views
         self.team, self.device = Team.current(), best_device()
+        self.batch_size = settings.batch_size_for(len(train))
         # On a CPU, converting the weights costs more than it saves on a few small bags.
-        tiles = settings.batch_size * np.mean([len(bag) for bag in train.bags])
+        tiles = self.batch_size * np.mean([len(bag) for bag in train.bags])
         worthwhile = self.device.type == "cuda" or tiles >= _MIN_BFLOAT16_TILES
         self.bfloat16 = bool(
             settings.precision == "auto" and has_fast_bfloat16(self.device) and worthwhile
         )
-        self.steps_per_epoch = math.ceil(len(train) / settings.batch_size)
+        self.steps_per_epoch = math.ceil(len(train) / self.batch_size)
 
         torch.manual_seed(settings.seed)
         self.classifier = Classifier(blueprint, settings.feature_dropout).to(self.device)
@@ -58,12 +61,21 @@ class Trainer:
         self.averaged = (
             copy.deepcopy(self.classifier) if settings.averaging_epochs else self.classifier
         )
-        self.objective = Objective(self.classifier, train.labels, self.device)
+        self.objective = Objective(self.classifier, train.labels)
         self.optimiser = torch.optim.AdamW(
             self.classifier.parameters(), weight_decay=settings.weight_decay, fused=True
         )
-        self._parameters = list(self.classifier.parameters())
-        self._averages = list(self.averaged.parameters())
+        self._parameters: list[Tensor] = list(self.classifier.parameters())
+        self._averages: list[Tensor] = list(self.averaged.parameters())
+        self._pass: Pass = self._run_pass
+        self._replays = (
+            self.device.type == "cuda" and self.bfloat16 and self.classifier.model.replayable
+        )
+        if self._replays:
+            for parameter in self._parameters:
+                parameter.grad = torch.zeros_like(parameter)
+            longest = max(map(len, train.bags))
+            self._pass = Replayer(self._run_pass, most_bags=self.batch_size, longest_bag=longest)
 
     def fit(
         self,
@@ -77,24 +89,22 @@ class Trainer:
         while not self._is_done(record):
             epoch = len(record.history)
             losses = self.run_epoch(epoch)
-            if broken := [name for name, value in losses.items() if not math.isfinite(value)]:
+            logits = logits_of(self.averaged, validation, self.team, bfloat16=self.bfloat16)
+            outputs = [float(values.sum()) for values in logits.values()]
+            if not all(map(math.isfinite, [*losses.values(), *outputs])):
                 raise SlidegateError(
-                    f"The loss became NaN in epoch {epoch + 1} ({', '.join(broken)}). "
+                    f"The loss became NaN in epoch {epoch + 1}. "
                     "Lower training.learning_rate, or set training.precision to float32."
                 )
-            logits = logits_of(self.averaged, validation, self.team, bfloat16=self.bfloat16)
             scores = validation_metrics(logits, validation)
-            record.history.append(
-                {f"train/{name}": value for name, value in losses.items()}
-                | {f"validation/{name}": value for name, value in scores.items()}
-            )
-            if not epoch or _merit(record.history[epoch]) > _merit(
-                record.history[record.best_epoch]
-            ):
-                record.best_epoch, record.best_weights = (
-                    epoch,
-                    copy.deepcopy(self.averaged.state_dict()),
-                )
+            metrics = {f"train/{name}": value for name, value in losses.items()}
+            metrics |= {f"validation/{name}": value for name, value in scores.items()}
+            record.history.append(metrics)
+            # On a few dozen patients the highest score is mostly luck, and tends to come too early.
+            highest = max(past["validation/auroc"] for past in record.history)
+            if scores["auroc"] >= highest - self.settings.tolerance:
+                record.best_epoch = epoch
+                record.best_weights = copy.deepcopy(self.averaged.state_dict())
             if checkpoint and self.team.leads:
                 self._save(checkpoint, record)
             on_epoch(record)
@@ -112,7 +122,7 @@ class Trainer:
         order = random.permutation(len(self.examples)).tolist()
         views = random.integers(self.views, size=len(order))
         torch.manual_seed(int(random.integers(2**31)) + self.team.rank)
-        size = self.settings.batch_size
+        size = self.batch_size
         steps = [order[start : start + size] for start in range(0, len(order), size)]
         passes = [self.examples.passes(self.team.share(step), self.device) for step in steps]
         batches = self.examples.batches(
@@ -122,26 +132,30 @@ class Trainer:
         self.classifier.train()
         logged = defaultdict(list)
         for number, (step, own_passes) in enumerate(zip(steps, passes, strict=True)):
-            for _ in own_passes:
+            for rows in own_passes:
                 batch, labels = next(batches)
-                with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
-                    output = self.classifier(batch, Lesson(labels, epoch))
-                terms = self.objective.terms(output, labels, step)
-                loss = self.objective.total(terms)
-                loss.backward()
-                for name, value in (terms | {"loss": loss}).items():
-                    logged[name].append(value.detach())
+                shares = sent_to(self.device, self.objective.shares(rows, step))
+                for name, value in self._pass(batch, Lesson(labels, epoch), shares).items():
+                    logged[name].append(value)
             self._update(epoch * self.steps_per_epoch + number)
 
         sums = self.team.gather({name: float(torch.stack(v).sum()) for name, v in logged.items()})
         return {name: sum(own.get(name, 0) for own in sums) / len(steps) for name in sums[0]}
+
+    def _run_pass(self, batch: Batch, lesson: Lesson, shares: Tensor) -> dict[str, Tensor]:
+        with torch.autocast(self.device.type, torch.bfloat16, self.bfloat16, cache_enabled=False):
+            output = self.classifier(batch, lesson)
+        terms = self.objective.terms(output, lesson.labels, shares)
+        loss = self.objective.total(terms)
+        torch.autograd.backward(loss)
+        return {name: value.detach() for name, value in (terms | {"loss": loss}).items()}
 
     def _update(self, step: int) -> None:
         self.team.add_up_gradients(self.classifier)
         nn.utils.clip_grad_norm_(self._parameters, _GRADIENT_NORM, foreach=True)
         self.optimiser.param_groups[0]["lr"] = self._learning_rate(step)
         self.optimiser.step()
-        self.optimiser.zero_grad()
+        self.optimiser.zero_grad(set_to_none=not self._replays)
         if self.averaged is not self.classifier:
             # Early on the average is short, so that the random start does not linger in it.
             span = min(self.settings.averaging_epochs * self.steps_per_epoch, step / 2)
@@ -184,7 +198,3 @@ class Trainer:
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
         return Record(**state["record"])
-
-
-def _merit(metrics: Metrics) -> tuple[float, float]:
-    return metrics["validation/auroc"], -metrics["validation/loss"]

@@ -14,42 +14,35 @@ from slidegate.training.examples import Numbers
 def balancing_weights(labels: Numbers, classes: int) -> np.ndarray:
     """Weights under which every class that occurs counts the same."""
     counts = np.bincount(labels[labels != NO_LABEL], minlength=classes)
-    return np.divide(counts.sum() / classes, counts, out=np.zeros(classes), where=counts > 0)
+    return np.where(counts, counts.sum() / classes / counts.clip(min=1), 0)
 
 
 class Objective:
-    def __init__(
-        self, classifier: Classifier, labels: dict[str, Numbers], device: torch.device
-    ) -> None:
+    def __init__(self, classifier: Classifier, labels: dict[str, Numbers]) -> None:
         blueprint = classifier.blueprint
         self.class_weights = {
-            t: balancing_weights(labels[t], len(c)) for t, c in blueprint.classes.items()
+            task: balancing_weights(labels[task], len(classes))
+            for task, classes in blueprint.classes.items()
         }
         self.weights = {task: blueprint.scheme.tasks[task].weight for task in blueprint.classes}
         self.weights |= classifier.model.term_weights
-        self._on_device = {
-            task: torch.tensor(weights, dtype=torch.float32, device=device)
-            for task, weights in self.class_weights.items()
-        }
-        self._slide_weights = {
-            task: weights[labels[task]] * (labels[task] != NO_LABEL)
-            for task, weights in self.class_weights.items()
-        }
+        by_task = [w[labels[t]] * (labels[t] != NO_LABEL) for t, w in self.class_weights.items()]
+        self._slide_weights = np.stack([*by_task, np.ones_like(by_task[0])])
 
-    def terms(
-        self, output: Output, labels: dict[str, Tensor], step: list[int]
-    ) -> dict[str, Tensor]:
-        """Return this pass's part of each term. `step` lists the rows of the global batch."""
-        terms = {name: values.sum() / len(step) for name, values in output.terms.items()}
+    def shares(self, rows: list[int], step: list[int]) -> Tensor:
+        """(tasks + 1, B): these rows' share of the global batch `step` in each task's loss, and
+        then in the auxiliary terms."""
+        totals = self._slide_weights[:, step].sum(axis=1, keepdims=True)
+        return torch.tensor(self._slide_weights[:, rows] / np.where(totals, totals, 1)).float()
+
+    def terms(self, output: Output, labels: dict[str, Tensor], shares: Tensor) -> dict[str, Tensor]:
+        """Return this pass's part of each term."""
+        terms = {name: (values * shares[-1]).sum() for name, values in output.terms.items()}
         for task, logits in output.logits.items():
-            summed = functional.cross_entropy(
-                logits.float(),
-                labels[task],
-                self._on_device[task],
-                ignore_index=NO_LABEL,
-                reduction="sum",
+            losses = functional.cross_entropy(
+                logits.float(), labels[task], ignore_index=NO_LABEL, reduction="none"
             )
-            terms[task] = summed / (self._slide_weights[task][step].sum() or 1)
+            terms[task] = (losses * shares[list(self.class_weights).index(task)]).sum()
         return terms
 
     def total(self, terms: dict[str, Tensor]) -> Tensor:

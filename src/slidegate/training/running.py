@@ -6,6 +6,7 @@ import time
 import numpy as np
 import pandas as pd
 import safetensors.torch
+import torch
 
 from slidegate import progress
 from slidegate.cohorts.tables import save_csv
@@ -22,6 +23,8 @@ from slidegate.training.loop import Record, Trainer
 from slidegate.training.scoring import probabilities_of
 from slidegate.training.team import Team
 from slidegate.training.trials import Trial, TrialResult
+
+_TILES_PER_THREAD = 256
 
 
 def run_trial(trial: Trial) -> None:
@@ -53,6 +56,9 @@ def _train(trial: Trial) -> None:
     column = trial.variant.model.column
     categories = sorted(set(train[stratum_column(column)]) - {""}) if column else []
     examples = _examples(trial, train, categories)
+    # More threads than a step has work for only wait for each other.
+    tiles = trial.tiles_per_step // team.size
+    torch.set_num_threads(min(torch.get_num_threads(), 1 + tiles // _TILES_PER_THREAD))
     first = examples.load(0)
     blueprint = _blueprint(trial, first.features.shape[1], first.context_features is not None)
 

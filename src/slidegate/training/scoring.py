@@ -15,15 +15,12 @@ from slidegate.training.team import Team
 
 # Pulls a calibration towards doing nothing but undo the class weights, as a few patients would.
 _CALIBRATION_PRIOR = 2.0
+_ALONE = Team()
 
 
 @torch.no_grad()
 def logits_of(
-    classifier: Classifier,
-    examples: Examples,
-    team: Team = Team(),
-    *,
-    bfloat16: bool = False,  # noqa: B008
+    classifier: Classifier, examples: Examples, team: Team = _ALONE, *, bfloat16: bool = False
 ) -> dict[str, Tensor]:
     """Return (slides, classes) for each task, on the CPU. The team scores each slide once."""
     device = classifier.tile_scale.mean.device

@@ -37,12 +37,15 @@ class Team:
         if self.size == 1:
             return
         parameters = list(model.parameters())
-        own = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
-        summed = self.add_up(nn.utils.parameters_to_vector(own))
-        for parameter, part in zip(
-            parameters, summed.split([p.numel() for p in parameters]), strict=True
+        for parameter in parameters:
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        summed = self.add_up(nn.utils.parameters_to_vector(gradients))
+        for gradient, part in zip(
+            gradients, summed.split([g.numel() for g in gradients]), strict=True
         ):
-            parameter.grad = part.view_as(parameter)
+            gradient.copy_(part.view_as(gradient))
 
     def gather(self, value: T) -> list[T]:
         """Every worker's value, by rank."""

@@ -48,6 +48,11 @@ class Trial:
         return self.folder.name
 
     @property
+    def tiles_per_step(self) -> int:
+        tiles = self.slides.loc[self.slides["part"] == "train", "tiles"].astype(int)
+        return int(self.variant.training.batch_size_for(len(tiles)) * tiles.mean())
+
+    @property
     def weights(self) -> Path:
         return self.folder / "weights.safetensors"
 

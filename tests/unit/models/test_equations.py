@@ -128,7 +128,6 @@ def test_descending_the_smooth_overlap_raises_the_exact_one():
     assert overlaps[-1] > 0.6
 
 
-@pytest.mark.xfail(strict=True, reason="A few tiles set the spread, so the rest all score a half")
 def test_the_smooth_overlap_follows_the_exact_one_under_peaked_attention():
     torch.manual_seed(0)
     peaked, arguments = (3 * torch.randn(900)).exp(), (Layout.of([900]), tensor([300]))

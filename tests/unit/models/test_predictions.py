@@ -63,7 +63,6 @@ def test_bags_of_one_tile_give_finite_gradients(name, sizes):
     assert 0 < norm < 1e3
 
 
-@pytest.mark.xfail(strict=True, reason="top_overlap divides by a spread that is rounding noise")
 def test_a_bag_of_identical_tiles_gives_the_dcc_loss_no_huge_gradient():
     model, one = bags.classifier(), bags.bag(1)
     slides = [

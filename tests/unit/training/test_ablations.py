@@ -156,17 +156,12 @@ def test_added_magnifications_are_interchangeable_and_concatenated_ones_are_not(
         assert same(terms_of(model), terms_of(model, edit=swapped)) == interchangeable
 
 
-GRAPH_READS_LABELS = pytest.mark.xfail(
-    strict=True, reason="M3C2.prepare builds the graph from markers that it does not learn"
-)
-
-
 @pytest.mark.parametrize(
     ("name", "unread"),
     [
         ("no_histology_task", ["nmp"]),
-        pytest.param("no_marker_tasks", MARKERS, marks=GRAPH_READS_LABELS),
-        pytest.param("diagnosis_only", [*MARKERS, "nmp"], marks=GRAPH_READS_LABELS),
+        ("no_marker_tasks", MARKERS),
+        ("diagnosis_only", [*MARKERS, "nmp"]),
     ],
 )
 def test_the_labels_of_a_dropped_task_are_not_read(name, unread):
@@ -193,7 +188,6 @@ def test_a_baseline_learns_every_task_with_its_own_terms_only(name):
     assert terms_of(build(name)).keys() == TASKS | own | {"total"}
 
 
-@pytest.mark.xfail(strict=True, reason="M3C2's settings are ignored under another model's name")
 def test_ablations_that_cannot_change_the_model_are_refused():
     with pytest.raises(ValueError, match="ablations"):
         study(model={"name": "abmil"}, ablations="paper")

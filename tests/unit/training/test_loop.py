@@ -4,12 +4,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 from slidegate.errors import SlidegateError
 from slidegate.models.interface import Output
 from slidegate.training import examples as examples_module
 from slidegate.training.loop import Trainer
 from slidegate.training.objective import Objective
+from slidegate.training.replay import filled_layout
 from slidegate.training.scoring import logits_of, probabilities_of, validation_metrics
 from tests.support import bags
 
@@ -24,16 +27,17 @@ def trainer(model=None, examples=None, **settings):
 def test_a_seeded_run_keeps_its_loss_curve_and_learns():
     model, record = trainer(examples=bags.examples(16), epochs=4).fit(VALIDATION)
     curve = [epoch["train/loss"] for epoch in record.history]
-    assert curve == pytest.approx([5.4766, 4.0720, 3.1674, 2.6091], rel=2e-3)
+    assert curve == pytest.approx([6.2296, 5.2641, 5.0394, 4.6392], rel=2e-3)
     unseen = bags.examples(20, seed=2)
     assert validation_metrics(logits_of(model, unseen), unseen)["auroc"] > 0.9
 
 
 def test_cross_entropy_weighs_classes_alike_and_masks_the_unknown():
     labels = bags.labels(5) | {"idh": np.array([0, 0, 0, 1, -1])}
-    objective = Objective(bags.classifier(), labels, torch.device("cpu"))
+    objective = Objective(bags.classifier(), labels)
     output = Output({"idh": torch.tensor([[0.8, 0.2]] * 5).log()})
-    loss = objective.terms(output, {"idh": torch.tensor(labels["idh"])}, [0, 1, 2, 3, 4])["idh"]
+    shares = objective.shares([0, 1, 2, 3, 4], [0, 1, 2, 3, 4])
+    loss = objective.terms(output, {"idh": torch.tensor(labels["idh"])}, shares)["idh"]
     assert loss.item() == pytest.approx(-(math.log(0.8) + math.log(0.2)) / 2)
 
 
@@ -91,11 +95,10 @@ def test_training_stops_when_patience_ends_and_keeps_the_best_epoch():
 
 
 def test_a_loss_that_turns_nan_says_what_to_do():
-    with pytest.raises(SlidegateError, match=r"NaN in epoch 1 .*training\.learning_rate"):
+    with pytest.raises(SlidegateError, match=r"NaN in epoch 1\. .*training\.learning_rate"):
         trainer(learning_rate=1e30).fit(VALIDATION)
 
 
-@pytest.mark.xfail(strict=True, reason="Trainer.fit checks the loss before each update only")
 def test_a_last_step_that_breaks_the_model_is_noticed():
     with pytest.raises(SlidegateError, match="NaN"):
         trainer(learning_rate=1e30, epochs=1, batch_size=8).fit(VALIDATION)
@@ -106,3 +109,13 @@ def test_a_validation_set_without_one_tasks_labels_still_gives_probabilities():
     model, record = trainer({"name": "abmil"}, epochs=1).fit(validation)
     assert "validation/cdkn_auroc" not in record.history[0]
     assert probabilities_of(model, VALIDATION)["cdkn"].sum(axis=1) == pytest.approx(np.ones(8))
+
+
+@given(st.lists(st.integers(1, 3000), min_size=1, max_size=6))
+def test_filling_keeps_the_real_bags_and_gives_shapes_that_depend_on_the_size_alone(lengths):
+    layout = filled_layout(tuple(lengths), bags=7, longest=3000)
+    size = sum(layout.lengths)
+    assert list(layout.lengths[: len(lengths)]) == lengths
+    assert min(layout.lengths) > 0
+    assert layout.mask.shape == (7, max(3000, size // 8))
+    assert size <= 1.125 * (sum(lengths) + 6) + 64

@@ -80,7 +80,7 @@ class M3C2(BagModel):
         self.term_weights = {name: weight for name, weight in weights.items() if weight}
 
     def prepare(self, labels: dict[str, Tensor]) -> None:
-        if self.markers:
+        if self.markers and "marker" not in self.settings.without:
             self.adjacency.copy_(
                 co_occurrence(torch.stack([labels[t] for t in self.markers], dim=1))
             )
@@ -133,7 +133,11 @@ class M3C2(BagModel):
         return self.diagnosis_head(joined)  # type: ignore[no-any-return]
 
     def _confidence_terms(
-        self, tiles: dict[str, Tensor], attention: dict[str, Tensor], layout: Layout, epoch: int
+        self,
+        tiles: dict[str, Tensor],
+        attention: dict[str, Tensor],
+        layout: Layout,
+        epoch: int | Tensor,
     ) -> dict[str, Tensor]:
         overlaps = []
         for pair in self.pairs:

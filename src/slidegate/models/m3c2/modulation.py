@@ -39,7 +39,7 @@ class _Modulation(torch.autograd.Function):
         return torch.cat([histology, molecular], dim=1)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None]:
         histology, molecular = gradient.chunk(2, dim=1)
         absent = ctx.guide == 0
         present = ~absent & (ctx.guide != NO_LABEL)

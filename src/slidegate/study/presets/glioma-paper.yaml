@@ -62,6 +62,7 @@ training:
   warmup_epochs: 25
   weight_decay: 0.00001
   patience: null
+  tolerance: 0
   feature_dropout: 0
   averaging_epochs: 0
 # ablations: [paper, baselines]

@@ -33,7 +33,7 @@ cohorts:
     slides: slides/cptac
     fetch: {source: idc}
     # This table's CDKN2A and CDKN2B are not GISTIC calls: -1 is any loss and 1 is none.
-    # With a GISTIC table from cBioPortal, replace `values` and the last mask by:
+    # With a GISTIC table from cBioPortal, replace `values` and both cdkn masks by:
     # join: [{table: tables/cptac-cna.txt, take: [CDKN2A, CDKN2B]}]
     values: {cdkn: loss_or_none}
     mask:
