@@ -2,6 +2,9 @@ import os
 
 from hypothesis import settings
 
+from slidegate.privacy import stay_private
+
+stay_private()
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

@@ -2,7 +2,7 @@
 
 import os
 
-_SWITCHES = {
+SWITCHES = {
     "DVC_NO_ANALYTICS": "1",
     "GX_ANALYTICS_ENABLED": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
@@ -16,4 +16,4 @@ _SWITCHES = {
 
 
 def stay_private() -> None:
-    os.environ.update(_SWITCHES)
+    os.environ.update(SWITCHES)

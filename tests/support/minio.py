@@ -1,7 +1,6 @@
 """A real S3 server on loopback. `make test` installs it."""
 
 import os
-import shutil
 import socket
 import subprocess
 import time
@@ -10,6 +9,8 @@ from pathlib import Path
 
 import pytest
 import requests
+
+from tests.support.programs import program
 
 TOOLS = Path(__file__).parents[2] / ".tools" / "minio" / "bin"
 ACCESS_KEY, SECRET_KEY = "dummy-access-key", "dummy-secret-key"
@@ -24,17 +25,13 @@ def free_port():
 @contextmanager
 def running_minio(folder):
     """Start MinIO with its data in `folder`, and yield the environment that points boto3 at it."""
-    program = shutil.which("minio", path=TOOLS) or shutil.which("minio")
-    if program is None:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("MinIO is missing: install micromamba and run `make test`, or put minio on PATH")
-
+    minio = program("minio", TOOLS)
     folder.mkdir(parents=True, exist_ok=True)
     address = f"127.0.0.1:{free_port()}"
     log = folder / "minio.log"
     with log.open("w") as output:
         server = subprocess.Popen(
-            [program, "server", "--address", address, folder / "data"],
+            [minio, "server", "--address", address, folder / "data"],
             env={
                 "PATH": os.environ["PATH"],
                 "HOME": str(folder),

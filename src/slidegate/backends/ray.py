@@ -2,7 +2,6 @@
 
 import os
 import tempfile
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -70,8 +69,9 @@ class Cluster:
 
         Returns the error, if it fails for good.
         """
-        from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
-        from ray.train.torch import TorchTrainer
+        from ray.train import TrainingFailedError
+
+        from slidegate.backends.ray_train import fit
 
         require_room(workers, self.cpus, self.gpus)
         # Workers cannot span nodes, so the share is that of the smallest.
@@ -79,18 +79,8 @@ class Cluster:
         cpus = max(self.smallest_node // per_node, 1)
         resources = {"CPU": cpus} | ({"GPU": 1} if self.gpus else {})
         call = partial(_call, function, item, cpus, os.environ.get(EVENTS_VARIABLE, ""))
-        trainer = TorchTrainer(
-            lambda: call(),
-            scaling_config=ScalingConfig(
-                num_workers=workers, use_gpu=bool(self.gpus), resources_per_worker=resources
-            ),
-            # Under a name that it has seen, Ray Train would hand back the old run.
-            run_config=RunConfig(
-                uuid.uuid4().hex, str(storage), failure_config=FailureConfig(_RESTARTS)
-            ),
-        )
         try:
-            trainer.fit()
+            fit(call, workers=workers, resources=resources, restarts=_RESTARTS, storage=storage)
         except TrainingFailedError as error:
             return _plain(error)
         return None

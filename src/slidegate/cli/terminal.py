@@ -84,6 +84,7 @@ class _Display(Progress):
             TextColumn("{task.fields[note]}", style="dim", markup=False),
             console=console,
             transient=True,
+            disable=not console.is_terminal,
             redirect_stdout=False,
             redirect_stderr=False,
         )

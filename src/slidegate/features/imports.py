@@ -12,7 +12,8 @@ from slidegate.errors import InputError
 from slidegate.slides.problems import SlideProblem
 from slidegate.study.base import Section
 
-_FEATURES = ("features", "feats", "Res_feature")
+# Each tool's name for its features, and the unit of its coordinates.
+_UNITS = {"features": "level-0 pixels", "feats": "micrometres", "Res_feature": "unstated"}
 _COORDS = ("coords", "patches_coor")
 _MICRONS_AT_1X = 10.0
 
@@ -56,12 +57,15 @@ def import_features(path: Path, context: Path | None = None) -> Imported:
     """Read a slide's file and, for the authors' layout, its file at the lower magnification."""
     features, coords, provenance, unit = _read(path)
     low = _read(context)[0] if context else None
-    if low is not None and low.shape != features.shape:
-        raise SlideProblem("unreadable", f"{context} does not pair row by row with {path}.")
+    from_authors = unit == _UNITS["Res_feature"]
+    if low is not None and not (from_authors and low.shape == features.shape):
+        raise SlideProblem(
+            "unreadable",
+            f"{context} does not pair row by row with {path}, as the M3C2 authors' files do.",
+        )
     # The authors fill short bags with repeats.
     rows = features if low is None else np.hstack([features, low])
-    repeats = features.shape[0] == 2500 and unit == "tiles"
-    first = np.sort(np.unique(rows, axis=0, return_index=True)[1]) if repeats else slice(None)
+    first = np.sort(np.unique(rows, axis=0, return_index=True)[1]) if from_authors else slice(None)
     arrays = {"features": features[first]} | ({} if coords is None else {"coords": coords[first]})
     if low is not None:
         unique, index = np.unique(low[first], axis=0, return_inverse=True)
@@ -81,7 +85,7 @@ def require_alike(stated: Provenance, found: Provenance, where: str, against: st
 def _read(path: Path) -> tuple[NDArray[np.float16], NDArray[Any] | None, Provenance, str]:
     try:
         with h5py.File(path, "r", locking=False) as file:
-            name = next((name for name in _FEATURES if name in file), None)
+            name = next((name for name in _UNITS if name in file), None)
             if name is None:
                 raise SlideProblem(
                     "unreadable",
@@ -103,8 +107,9 @@ def _read(path: Path) -> tuple[NDArray[np.float16], NDArray[Any] | None, Provena
         problem = f"{path.name} does not hold a row of finite float16 values for each tile."
         raise SlideProblem("unreadable", problem)
     if coords is not None:
-        coords = coords.reshape(-1, 2) if coords.size == 2 * len(features) else None
-    unit = {"feats": "micrometres", "Res_feature": "tiles"}.get(name, "level-0 pixels")
+        usable = coords.size == 2 * len(features) and np.issubdtype(coords.dtype, np.number)
+        coords = coords.reshape(-1, 2) if usable else None
+    unit = _UNITS[name]
     encoder = stated.get("encoder", stated.get("extractor"))
     provenance = Provenance(encoder=encoder, tile_um=_tile_um(stated), width=features.shape[1])
     return features, coords, provenance, unit

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from slidegate.backends import s3
 from slidegate.cohorts.manifest import Checksums
 from slidegate.errors import InputError
-from slidegate.slides.formats import find_slides, slide_files, slide_suffix
+from slidegate.slides.formats import PICTURE_SUFFIXES, find_slides, slide_files, slide_suffix
 from slidegate.study.cohort import Cohort, is_s3
 from slidegate.study.workspace import Workspace
 
@@ -108,7 +108,9 @@ def _group_into_slides(keys: list[PurePosixPath]) -> dict[str, list[str]]:
     """A DICOM folder is one slide, and so is a MRXS file with its data folder."""
     visible = [key for key in keys if not any(part.startswith(".") for part in key.parts)]
     data_folders = {key.with_suffix(""): key for key in visible if slide_suffix(key) == ".mrxs"}
-    mixed = {key.parent for key in visible if slide_suffix(key) not in {"", ".dcm"}}
+    mixed = {
+        key.parent for key in visible if slide_suffix(key) not in {"", ".dcm", *PICTURE_SUFFIXES}
+    }
     slides: dict[str, list[str]] = {}
     for key in visible:
         if key.parent in data_folders:

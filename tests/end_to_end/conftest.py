@@ -1,0 +1,47 @@
+"""One study that has run once, and one Ray instance. Each test works on its own copy."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from slidegate.backends.ray import ray_cluster
+from slidegate.features.recipes import pin_encoder
+from tests.support.studies import slidegate, write_study
+
+_TRACE = ["-f", "-qq", "--seccomp-bpf", "-e", "trace=connect,bind,sendto,sendmsg,sendmmsg"]
+
+
+@dataclass
+class FirstRun:
+    study: Path
+    slides: Path
+    result: dict
+    trace: Path
+    """Every address that any of its processes used, if strace is installed."""
+
+
+@pytest.fixture(scope="session")
+def first_run(tmp_path_factory):
+    # Spaces and "python3" in a path have both broken runners.
+    root = tmp_path_factory.mktemp("first") / "my python3 work"
+    study, slides, trace = root / "study", root / "slides", root / "network.txt"
+    write_study(study, slides)
+    pin_encoder("resnet18")
+    strace = ["strace", *_TRACE, "-o", str(trace)] if shutil.which("strace") else []
+    result = slidegate("run", study, "--json", under=strace).json
+    return FirstRun(study, slides, result, trace)
+
+
+@pytest.fixture
+def study(first_run, tmp_path):
+    return Path(shutil.copytree(first_run.study, tmp_path / "study"))
+
+
+@pytest.fixture(scope="session")
+def ray_address(first_run):
+    with ray_cluster():
+        import ray
+
+        yield ray.get_runtime_context().gcs_address

@@ -1,0 +1,97 @@
+"""Killed halfway, a command loses nothing that was finished."""
+
+import os
+import shutil
+import signal
+
+import psutil
+import pytest
+
+from slidegate.demo.cohort import draw_cohort
+from tests.support.studies import (
+    SLIDE_SIZE,
+    bag_times,
+    command,
+    kill_tree,
+    runs_of,
+    slidegate,
+    started,
+    wait_until,
+)
+
+LONGER = {"training__epochs": 14, "training__seed": 5}
+
+
+def test_embedding_carries_on_after_kill_9_and_a_new_slide_costs_one(
+    first_run, study, ray_address, tmp_path
+):
+    shutil.rmtree(study / "data/features")
+    with started(command("embed", study, compute__address=ray_address)) as process:
+        wait_until(lambda: len(bag_times(study)) >= 10, process)
+        kill_tree(process)
+    kept = bag_times(study)
+    unbroken = {
+        path.name: path.read_bytes() for path in first_run.study.glob("data/features/*/*.h5")
+    }
+    assert len(kept) < len(unbroken)
+
+    slidegate("embed", study, compute__address=ray_address)
+    assert bag_times(study).items() >= kept.items()
+    assert {p.name: p.read_bytes() for p in study.glob("data/features/*/[!.]*.h5")} == unbroken
+
+    draw_cohort(tmp_path, "external", patients=34, size=SLIDE_SIZE)
+    (tmp_path / "external/SYNTHETIC-EXT-033-A.svs").write_bytes(b"II*\0 truncated")
+    shutil.copy(tmp_path / "external.csv", study)
+    before = bag_times(study)
+    more = {"cohorts__external__slides": tmp_path / "external", "compute__address": ray_address}
+    result = slidegate("embed", study, "--json", **more).json
+    assert dict(bag_times(study).items() - before.items()).keys() == {"SYNTHETIC-EXT-032-A.h5"}
+    assert result["statuses"]["external"]["unreadable"] == 1
+    assert "cannot be read" in result["failures"]["SYNTHETIC-EXT-033-A"]
+
+
+def new_weights(study, first_run):
+    old = {path.parent.name for path in first_run.study.glob("trials/*/weights.safetensors")}
+    (path,) = (p for p in study.glob("trials/*/weights.safetensors") if p.parent.name not in old)
+    return path.read_bytes()
+
+
+@pytest.fixture(scope="module")
+def unbroken_weights(first_run, ray_address, tmp_path_factory):
+    study = shutil.copytree(first_run.study, tmp_path_factory.mktemp("unbroken") / "study")
+    slidegate("train", study, compute__address=ray_address, **LONGER)
+    return new_weights(study, first_run)
+
+
+def test_training_survives_a_killed_worker_and_then_ctrl_c(
+    first_run, study, ray_address, unbroken_weights
+):
+    def checkpoint_time():
+        return max(
+            (path.stat().st_mtime_ns for path in study.glob("trials/*/checkpoint.pt")), default=0
+        )
+
+    with started(command("train", study, compute__address=ray_address, **LONGER)) as process:
+        wait_until(checkpoint_time, process)
+        (worker,) = (
+            p for p in psutil.Process().children(recursive=True) if "RayTrainWorker" in title(p)
+        )
+        worker.kill()
+        worker.wait()
+        killed_at = checkpoint_time()
+        wait_until(lambda: checkpoint_time() > killed_at, process)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(60) == 130
+    assert {run.info.status for run in runs_of(study)} == {"FINISHED", "KILLED"}
+    assert checkpoint_time(), "It should have been stopped before the end."
+
+    slidegate("train", study, compute__address=ray_address, **LONGER)
+    assert new_weights(study, first_run) == unbroken_weights
+    assert {run.info.status for run in runs_of(study)} == {"FINISHED"}
+
+
+def title(process):
+    try:
+        return " ".join(process.cmdline())
+    except psutil.Error:
+        return ""

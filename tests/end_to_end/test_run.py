@@ -1,0 +1,166 @@
+"""`slidegate run`, and what is done with its model."""
+
+import ipaddress
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+from slidegate.demo.cohort import draw_cohort
+from tests.support.programs import program
+from tests.support.studies import SLIDE_SIZE, bag_times, champion_of, registry, runs_of, slidegate
+
+
+def test_a_model_that_finds_the_signal_becomes_the_champion(first_run):
+    verdict = first_run.result["gate"]["verdict"]
+    assert verdict["outcome"] == "pass"
+    assert min(rule["estimate"] for rule in verdict["rules"]) > 0.8
+    assert champion_of(first_run.study) == 1
+    version = registry(first_run.study).get_model_version("small", "1")
+    assert version.tags["verdict"] == "pass"
+    assert version.tags["data_version"] == first_run.result["sweep"]["data_version"]
+
+
+def test_every_run_holds_its_settings_code_and_data(first_run):
+    runs = runs_of(first_run.study)
+    assert [run.info.status for run in runs] == ["FINISHED"] * 2
+    for run in runs:
+        files = {file.path for file in registry(first_run.study).list_artifacts(run.info.run_id)}
+        assert {"dvc.lock", "params.json"} <= files
+        assert run.data.params["model.width"] == "32"
+        assert run.data.tags["data_version"] == first_run.result["sweep"]["data_version"]
+        assert re.fullmatch("[0-9a-f]{16}", run.data.tags["code_version"])
+        assert run.data.metrics["external/external/codel_auroc"] > 0.8
+        assert {data.dataset.name for data in run.inputs.dataset_inputs} == {"internal", "external"}
+
+
+def test_bags_have_the_documented_format(first_run):
+    with h5py.File(next(first_run.study.glob("data/features/*/*.h5"))) as bag:
+        tiles, contexts = len(bag["features"]), len(bag["context_features"])
+        assert (bag["features"].shape, bag["features"].dtype) == ((tiles, 512), np.float16)
+        assert bag["coords"].shape == (tiles, 2)
+        assert set(bag["context_index"]) == set(range(contexts))
+        inside = bag["coords"][()] - bag["context_coords"][()][bag["context_index"][()]]
+        assert set(inside.ravel()) == {0, 128}
+        assert (bag.attrs["mpp"], bag.attrs["tile_size_level0"]) == (0.5, 128)
+        named = {"format_version", "slide_checksum", "mpp_source", "weights_sha256", "precision"}
+        assert named | {"encoder"} <= set(bag.attrs)
+    assert (first_run.study / "reports/slides/internal-1.jpg").exists()
+
+
+def test_a_run_uses_nothing_but_loopback(first_run):
+    program("strace")
+    used = re.findall(r'inet_(?:addr|pton)\((?:AF_INET6, )?"([^"]+)"', first_run.trace.read_text())
+    addresses = {ipaddress.ip_address(text.removeprefix("::ffff:")) for text in used}
+    assert addresses, "Ray's own traffic should have been seen."
+    assert [address for address in addresses if not address.is_loopback] == []
+    assert "htons(53)" not in first_run.trace.read_text()
+
+
+def test_a_second_run_repeats_no_work(study):
+    bags, audit = bag_times(study), (study / "reports/audit/index.html").stat().st_mtime_ns
+    report = (study / "reports/comparison/report.html").stat().st_mtime_ns
+    printed = slidegate("run", study)
+    assert "0 of 1 trials were new" in printed.err
+    assert bag_times(study) == bags
+    assert (study / "reports/audit/index.html").stat().st_mtime_ns == audit
+    assert (study / "reports/comparison/report.html").stat().st_mtime_ns == report
+    assert len(runs_of(study)) == 2
+    assert len(registry(study).search_model_versions()) == 1
+    assert re.search(r"external: codel auroc ≥ 0.55.*Verdict: pass.* ui ", printed.out, re.DOTALL)
+
+
+def test_one_changed_label_retrains_on_two_workers_that_agree_and_embeds_nothing(
+    study, ray_address
+):
+    table, bags = study / "internal.csv", bag_times(study)
+    table.write_text(
+        table.read_text().replace("003-A,Mutant,non-codel,0", "003-A,Mutant,non-codel,-2")
+    )
+    before = set(study.glob("trials/*/result.json"))
+    sweep = slidegate(
+        "train", study, "--json", compute__workers=2, compute__address=ray_address
+    ).json
+    assert sweep["trained"] == 1
+    assert bag_times(study) == bags
+    (result,) = set(study.glob("trials/*/result.json")) - before
+    first, second = json.loads(result.read_text())["worker_checksums"]
+    assert first == second
+
+    # The champion's verdict was about other labels.
+    assert "data version changed" in slidegate("promote", study, "--version", 1, expect=3).err
+
+
+def test_shuffled_labels_exit_3_and_leave_the_champion(study, ray_address):
+    table = pd.read_csv(study / "internal.csv")
+    labels = table.drop(columns="Slide ID").groupby("Patient ID").first()
+    shuffled = labels.sample(frac=1, random_state=1).set_axis(labels.index)
+    table[["Patient ID", "Slide ID"]].join(shuffled, on="Patient ID").to_csv(study / "internal.csv")
+    gate = slidegate("run", study, "--json", expect=3, compute__address=ray_address).json["gate"]
+    assert gate["verdict"]["outcome"] != "pass"
+    assert champion_of(study) == 1
+    assert len(registry(study).search_model_versions()) == 1
+
+
+def test_under_manual_promotion_a_pass_waits_for_promote(study):
+    registry(study).delete_registered_model_alias("small", "champion")
+    assert "slidegate promote" in slidegate("run", study, promotion="manual").out
+    assert registry(study).get_registered_model("small").aliases == {}
+    assert slidegate("promote", study, "--json").json["version"] == champion_of(study) == 1
+
+
+def test_predict_scores_new_slides_and_names_each_failure(first_run, tmp_path):
+    draw_cohort(tmp_path, "external", patients=34, size=SLIDE_SIZE)
+    new = tmp_path / "new"
+    new.mkdir()
+    shutil.copy(tmp_path / "external/SYNTHETIC-EXT-033-A.svs", new / "=never listed.1.svs")
+    (new / "broken.svs").write_bytes(b"not a slide")
+    known = first_run.slides / "external/SYNTHETIC-EXT-002-A.svs"
+    slidegate("predict", first_run.study, new, known, "--out", tmp_path / "out")
+
+    table = pd.read_csv(tmp_path / "out/predictions.csv", index_col="slide_id")
+    assert table["status"].to_dict() == {
+        "'=never listed.1": "ok",
+        "broken": "unreadable",
+        known.stem: "ok",
+    }
+    assert table.loc["'=never listed.1", "codel"] == "codeleted"
+    gated = pd.read_csv(first_run.study / "reports/gate/predictions.csv", index_col="slide_id")
+    numbers = table.select_dtypes("number").columns
+    assert len(numbers) == 16
+    assert list(table.loc[known.stem, numbers]) == pytest.approx(
+        list(gated.loc[known.stem, numbers]), abs=1e-3
+    )
+
+
+def test_the_registered_model_predicts_without_our_package_or_the_hub(first_run, tmp_path):
+    script = """
+import sys
+sys.path = [path for path in sys.path if not path.endswith("/src")]
+import mlflow, pandas
+model = mlflow.pyfunc.load_model("models:/small@champion")
+print(model.predict(pandas.DataFrame({"slide": sys.argv[1:]}))["codel"][0])
+print(sys.modules["slidegate"].__file__)
+"""
+    environment = {
+        "MLFLOW_TRACKING_URI": f"sqlite:///{first_run.study / 'mlflow.db'}",
+        "HF_HOME": str(tmp_path),
+        "HF_HUB_OFFLINE": "1",
+    }
+    slide = first_run.slides / "external/SYNTHETIC-EXT-001-A.svs"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script, slide], env=os.environ | environment, text=True
+    )
+    answer, package = printed.splitlines()[-2:]
+    assert answer == "codeleted"
+    assert package.endswith("/code/slidegate/__init__.py")
+    stored = [path for path in first_run.study.glob("mlartifacts/models/**/*") if path.is_file()]
+    assert not [path for path in stored if path.suffix in {".pkl", ".pt"}]
+    assert not [path for path in stored if b"SYNTHETIC-INT-0" in path.read_bytes()]

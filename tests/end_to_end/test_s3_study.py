@@ -1,0 +1,64 @@
+"""A study on S3, against a real MinIO."""
+
+import os
+import shutil
+from unittest.mock import patch
+
+import boto3
+import h5py
+import pytest
+
+from slidegate.files import file_digest
+from tests.support.minio import running_minio
+from tests.support.studies import slidegate
+
+VERSIONED = ["labels.csv", "manifest.csv", "splits.csv", "tables/internal/main/internal.csv"]
+SLIDE = "SYNTHETIC-INT-003-A"
+
+
+@pytest.fixture
+def bucket(first_run, tmp_path):
+    with running_minio(tmp_path / "minio") as environment, patch.dict(os.environ, environment):
+        client = boto3.client("s3")
+        client.create_bucket(Bucket="lab")
+        client.put_bucket_versioning(Bucket="lab", VersioningConfiguration={"Status": "Enabled"})
+        for slide in first_run.slides.rglob("*.svs"):
+            client.upload_file(slide, "lab", f"slides/{slide.parent.name}/{slide.name}")
+        yield client
+
+
+def test_restore_brings_back_a_runs_data_in_a_fresh_folder(first_run, bucket, study, tmp_path):
+    # Its own Ray, whose workers need this bucket's address.
+    settings = {
+        f"cohorts__{name}__slides": f"s3://lab/slides/{name}" for name in ("internal", "external")
+    }
+    settings |= {"remote": "s3://lab/dvc", "mlflow": f"sqlite:///{study / 'mlflow.db'}"}
+    (bag,) = study.glob(f"data/features/*/{SLIDE}.h5")
+    original = bag.read_bytes()
+    bag.unlink()
+    result = slidegate("run", study, "--json", **settings).json
+    assert result["gate"]["verdict"]["outcome"] == "pass"
+    assert bag.read_bytes() == original
+    used = {name: (study / "data" / name).read_bytes() for name in VERSIONED}
+
+    table = study / "internal.csv"
+    table.write_text(table.read_text().replace(f"{SLIDE},Mutant", f"{SLIDE},WT"))
+    bucket.put_object(Bucket="lab", Key=f"slides/internal/{SLIDE}.svs", Body=b"overwritten")
+    slidegate("split", study, **settings)
+    assert all((study / "data" / name).read_bytes() != used[name] for name in VERSIONED[:2])
+
+    fresh = tmp_path / "fresh"
+    fresh.mkdir()
+    shutil.copy(study / "study.yaml", fresh)
+    restored = slidegate(
+        "restore", fresh, "--run", result["sweep"]["run_id"], "--json", **settings
+    ).json
+    assert restored["data_version"] == result["sweep"]["data_version"]
+    assert {name: (fresh / "data" / name).read_bytes() for name in VERSIONED} == used
+
+    shutil.copytree(study / "data/features", fresh / "data/features", ignore=lambda *_: [bag.name])
+    slidegate("embed", fresh, "--restored", **settings)
+    with h5py.File(fresh / bag.relative_to(study)) as again:
+        assert again.attrs["slide_checksum"] == file_digest(
+            first_run.slides / f"internal/{SLIDE}.svs", "md5"
+        )

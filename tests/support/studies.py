@@ -1,0 +1,134 @@
+"""A small synthetic study, and the command line as a user runs it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import mlflow
+import psutil
+import pytest
+import yaml
+
+from slidegate.demo.cohort import draw_cohort
+from slidegate.privacy import SWITCHES
+
+SLIDEGATE = str(Path(sys.executable).with_name("slidegate"))
+SLIDE_SIZE = (640, 512)
+
+
+def write_study(folder, slides):
+    """Draw two cohorts into `slides`, and put their tables and a study into `folder`."""
+    folder.mkdir(parents=True)
+    cohorts = {}
+    for role, patients in (("internal", 40), ("external", 32)):
+        draw_cohort(slides, role, patients=patients, size=SLIDE_SIZE)
+        shutil.move(slides / f"{role}.csv", folder)
+        cohorts[role] = {"role": role, "table": f"{role}.csv", "slides": str(slides / role)}
+    settings = {
+        "name": "small",
+        "labels": {
+            "base": "who2021-glioma",
+            "tasks": {task: {"blocks": 1} for task in ("idh", "codel", "cdkn", "nmp")},
+        },
+        "cohorts": cohorts,
+        "split": {"test": 0.2, "validation": 0.2},
+        "tiles": {"size": 64, "mpp": [1, 2]},
+        "encoder": "resnet18",
+        "model": {"width": 32},
+        "training": {"epochs": 8, "batch_size": 4, "learning_rate": 0.002, "patience": None},
+        "gate": [
+            {"cohort": "external", "task": "codel", "metric": "auroc", "at_least": 0.55},
+            {"cohort": "external", "task": "diagnosis", "metric": "auroc", "at_least": 0.55},
+        ],
+    }
+    (folder / "study.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def command(*words, **overrides):
+    """Keywords become `--set`, with `__` for each dot."""
+    sets = [f"--set={key.replace('__', '.')}={value}" for key, value in overrides.items()]
+    return [SLIDEGATE, *map(str, words), *sets]
+
+
+def _as_a_user():
+    """Without the switches that this process has set, so that the product must set its own."""
+    return {name: value for name, value in os.environ.items() if name not in SWITCHES}
+
+
+def slidegate(*words, expect=0, under=(), env=None, **overrides):
+    done = subprocess.run(
+        [*under, *command(*words, **overrides)],
+        capture_output=True,
+        text=True,
+        env=_as_a_user() | (env or {}),
+        timeout=600,
+    )
+    log = Path(words[1], "slidegate.log") if words[1:] else None
+    chatter = log.read_text()[-4000:] if log and log.exists() else ""
+    assert done.returncode == expect, f"{done.stdout}\n{done.stderr}\n{chatter}"
+    assert "Traceback" not in done.stderr
+    return Finished(done.returncode, done.stdout, done.stderr)
+
+
+@contextmanager
+def started(arguments, **options):
+    """Run in the background. Whatever it has started is ended afterwards."""
+    process = psutil.Popen(arguments, start_new_session=True, **options)
+    try:
+        yield process
+    finally:
+        kill_tree(process)
+
+
+def kill_tree(process):
+    family = [process, *process.children(recursive=True)] if process.is_running() else []
+    for member in family:
+        try:
+            member.kill()
+        except psutil.NoSuchProcess:
+            continue
+    process.wait()
+
+
+def wait_until(condition, process, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        if process.poll() is not None or time.monotonic() > deadline:
+            pytest.fail(f"Waited in vain; the process's exit code is {process.returncode}.")
+        time.sleep(0.02)
+    return found
+
+
+def registry(study):
+    uri = f"sqlite:///{study / 'mlflow.db'}"
+    return mlflow.MlflowClient(uri, uri)
+
+
+def runs_of(study):
+    client = registry(study)
+    return client.search_runs([client.get_experiment_by_name("small").experiment_id])
+
+
+def champion_of(study):
+    return int(registry(study).get_registered_model("small").aliases["champion"])
+
+
+def bag_times(study):
+    return {path.name: path.stat().st_mtime_ns for path in study.glob("data/features/*/[!.]*.h5")}

@@ -1,0 +1,92 @@
+"""Decisions that the steps make, without starting Ray or MLflow."""
+
+from pathlib import PurePosixPath
+from types import SimpleNamespace
+
+import pandas as pd
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from kfp import compiler
+
+from slidegate.backends.ray import Cluster, WorkerError
+from slidegate.features.store import Entry
+from slidegate.slides.formats import find_slides, slide_files
+from slidegate.steps import embedding
+from slidegate.steps.gate import _leaks
+from slidegate.steps.sources import _group_into_slides
+from slidegate_pipelines.study import study_pipeline
+from tests.support.slides import tissue, write_dicom
+
+
+def jobs_of(sizes):
+    return [SimpleNamespace(slide_id=str(n), size=size) for n, size in enumerate(sizes)]
+
+
+@given(st.lists(st.integers(0, 5 * 10**9), min_size=1, max_size=200), st.integers(1, 32))
+def test_every_slide_is_in_one_chunk(sizes, workers):
+    chunks = list(embedding._chunks(jobs_of(sizes), workers))
+    assert sorted(int(job.slide_id) for chunk in chunks for job in chunk) == list(range(len(sizes)))
+
+
+def test_a_slide_that_crashes_its_worker_fails_alone():
+    class CrashesOnSlide3(Cluster):
+        def spread(self, function, chunks, **_):
+            for chunk in chunks:
+                entries = [Entry(slide_id=job.slide_id, status="ok") for job in chunk]
+                crashed = any(job.slide_id == "3" for job in chunk)
+                yield chunk, WorkerError("The worker died.") if crashed else entries
+
+    entries = embedding._embed(None, jobs_of([1] * 30), lambda: CrashesOnSlide3(1, 0, 1))
+    statuses = {entry.slide_id: entry.status for entry in entries}
+    assert statuses == {str(n): "ok" for n in range(30)} | {"3": "unreadable"}
+
+
+def test_a_patient_or_a_renamed_copy_that_was_tuned_on_is_a_leak():
+    def slides(*rows):
+        return pd.DataFrame(rows, columns=["patient_id", "slide_id", "slide_checksum", "part"])
+
+    used = slides(
+        ("P1", "a", "sum-a", "train"),
+        ("P2", "b", "sum-b", "validation"),
+        ("P3", "c", "sum-c", "test"),
+    )
+    candidate = SimpleNamespace(trials=[SimpleNamespace(key="k", slides=used)])
+    external = slides(("p1", "x", "sum-x", ""), ("P8", "renamed", "sum-b", ""), ("P9", "y", "", ""))
+    assert _leaks(candidate, external) == [
+        "external patient p1",
+        "a copy of external slide renamed",
+    ]
+
+
+def test_a_buckets_objects_group_into_slides_as_a_folders_files_do(tmp_path):
+    keys = [
+        "a.svs",
+        "x/b.1.ndpi",
+        "d.mrxs",
+        "d/Index.dat",
+        ".hidden/e.svs",
+        "notes.txt",
+    ]
+    for key in keys:
+        (tmp_path / key).parent.mkdir(exist_ok=True)
+        (tmp_path / key).touch()
+    write_dicom(tmp_path / "c", tissue(512, 512), 0.5)
+    keys += [f"c/{file.name}" for file in (tmp_path / "c").iterdir()]
+    local = {
+        str(slide.relative_to(tmp_path)): {
+            str(file.relative_to(tmp_path)) for file in slide_files(slide)
+        }
+        for slide in find_slides(tmp_path)
+    }
+    grouped = _group_into_slides([PurePosixPath(key) for key in keys])
+    assert {slide: set(files) for slide, files in grouped.items()} == local
+    assert len(local) == 4
+
+
+def test_the_pipeline_compiles_with_the_audit_before_the_heavy_steps(tmp_path):
+    compiler.Compiler().compile(study_pipeline, str(tmp_path / "pipeline.yaml"))
+    tasks = yaml.safe_load((tmp_path / "pipeline.yaml").read_text())["root"]["dag"]["tasks"]
+    assert tasks["split-patients"]["dependentTasks"] == ["validate-labels"]
+    assert tasks["embed-slides"]["dependentTasks"] == ["split-patients"]
+    assert not any(task.get("cachingOptions") for task in tasks.values())
