@@ -23,7 +23,7 @@ demo: install
 	$(BIN)/slidegate demo
 
 test: install $(MINIO)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 test-unit: install $(MINIO)
 	$(BIN)/pytest tests/unit

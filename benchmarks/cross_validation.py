@@ -115,7 +115,7 @@ def main() -> None:
     trial = plan_sweep(study, arguments.study)["full"].trials[0]
     places = [(repeat, fold) for repeat in range(arguments.repeats) for fold in range(FOLDS)]
     spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(os.cpu_count(), spawn) as pool:
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0)), spawn) as pool:
         ours = pool.map(partial(with_model, trial, arguments.members), places)
         baseline = pool.map(partial(with_logistic, trial), places)
         ours, baseline = pd.DataFrame(ours), pd.DataFrame(baseline)

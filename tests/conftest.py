@@ -5,6 +5,8 @@ from hypothesis import settings
 from slidegate.privacy import stay_private
 
 stay_private()
+# Two test processes share two cores.
+os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

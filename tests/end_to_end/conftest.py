@@ -1,10 +1,12 @@
 """One study that has run once, and one Ray instance. Each test works on its own copy."""
 
+import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from slidegate.backends.ray import ray_cluster
 from slidegate.features.recipes import pin_encoder
@@ -22,16 +24,27 @@ class FirstRun:
     """Every address that any of its processes used, if strace is installed."""
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture stay in one process."""
+    for item in items:
+        for fixture in {"ray_address", "sweep"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(fixture))
+
+
 @pytest.fixture(scope="session")
-def first_run(tmp_path_factory):
+def first_run(tmp_path_factory, worker_id):
+    shared = tmp_path_factory.getbasetemp()
     # Spaces and "python3" in a path have both broken runners.
-    root = tmp_path_factory.mktemp("first") / "my python3 work"
+    root = (shared if worker_id == "master" else shared.parent) / "my python3 work"
     study, slides, trace = root / "study", root / "slides", root / "network.txt"
-    write_study(study, slides)
-    pin_encoder("resnet18")
-    strace = ["strace", *_TRACE, "-o", str(trace)] if shutil.which("strace") else []
-    result = slidegate("run", study, "--json", under=strace).json
-    return FirstRun(study, slides, result, trace)
+    with FileLock(root / "lock"):
+        if not study.exists():
+            write_study(study, slides)
+            pin_encoder("resnet18")
+            strace = ["strace", *_TRACE, "-o", str(trace)] if shutil.which("strace") else []
+            (root / "result.json").write_text(slidegate("run", study, "--json", under=strace).out)
+    return FirstRun(study, slides, json.loads((root / "result.json").read_text()), trace)
 
 
 @pytest.fixture

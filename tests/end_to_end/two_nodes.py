@@ -4,6 +4,7 @@ Such a cluster listens on every interface, so call this in a network namespace o
 """
 
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,8 @@ if __name__ == "__main__":
         os.environ |= {
             "HOME": str(private_home(Path(scratch))),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": secrets.token_hex(),
         }
         shared = ["--block", "--num-cpus=1", "--object-store-memory=200000000"]
         for number, role in enumerate(

@@ -23,4 +23,4 @@ def run_locally(pipeline: Any, folder: Path) -> None:
         try:
             pipeline(study=".")
         except RuntimeError as error:
-            raise PipelineError(f"The pipeline failed: {error}") from error
+            raise PipelineError("A step of the pipeline was killed. See slidegate.log.") from error

@@ -26,6 +26,11 @@ class _Config(TorchConfig):  # type: ignore[misc]
         return _WithoutProcessGroup
 
 
+class _Trainer(TorchTrainer):  # type: ignore[misc]
+    def _register_sigint_handler(self, controller: Any) -> None:
+        """Ray's handler ends the process on Ctrl-C, before MLflow can be told."""
+
+
 def fit(
     work: Callable[[], None],
     *,
@@ -55,6 +60,4 @@ def fit(
     run = train.RunConfig(
         uuid.uuid4().hex, str(storage), failure_config=train.FailureConfig(restarts)
     )
-    TorchTrainer(
-        on_each_worker, torch_config=_Config(), scaling_config=scaling, run_config=run
-    ).fit()
+    _Trainer(on_each_worker, torch_config=_Config(), scaling_config=scaling, run_config=run).fit()

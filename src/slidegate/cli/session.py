@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from slidegate.cli import printing
 from slidegate.cli.terminal import showing_progress
 from slidegate.errors import AuditError, SlidegateError
 from slidegate.privacy import stay_private
+from slidegate.steps.relay import explained
 from slidegate.steps.results import AuditResult
 from slidegate.steps.stages import OVERRIDES_VARIABLE
 from slidegate.study.loading import load_study
@@ -72,10 +72,5 @@ def session(
             except Timeout:
                 raise SlidegateError(f"Another command is working in {workspace.folder}.") from None
         stack.enter_context(showing_progress(workspace.log))
-        try:
-            yield Session(workspace, study)
-        except (SlidegateError, OSError):
-            raise
-        except Exception as error:
-            traceback.print_exc()
-            raise SlidegateError(f"{error!r}. The traceback is in {workspace.log}.") from error
+        stack.enter_context(explained(workspace))
+        yield Session(workspace, study)

@@ -1,6 +1,7 @@
 """Carries a failure from a step's process to the command that started it."""
 
 import json
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Concatenate, ParamSpec, TypeVar
@@ -21,11 +22,24 @@ def call(
     """Run a step in a child process, and leave the reason if it fails."""
     workspace = Workspace.at(study)
     try:
-        return step(workspace, *args, **kwargs)
-    except (SlidegateError, OSError) as error:
-        kind = next((n for n, kind in enumerate(_KINDS) if isinstance(error, kind)), -1)
+        with explained(workspace):
+            return step(workspace, *args, **kwargs)
+    except SlidegateError as error:
+        kind = next(number for number, kind in enumerate(_KINDS) if isinstance(error, kind))
         write_text(workspace.state / "failure.json", json.dumps([kind, str(error)]))
         raise
+
+
+@contextmanager
+def explained(workspace: Workspace) -> Iterator[None]:
+    """Turn any failure into one line for the user. The traceback of a surprise goes to the log."""
+    try:
+        yield
+    except SlidegateError:
+        raise
+    except Exception as error:
+        traceback.print_exc()
+        raise SlidegateError(f"{type(error).__name__}: {error}. See {workspace.log}.") from error
 
 
 @contextmanager
