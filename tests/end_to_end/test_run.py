@@ -14,6 +14,9 @@ import pandas as pd
 import pytest
 
 from slidegate.demo.cohort import draw_cohort
+from slidegate.steps.plan import plan_sweep
+from slidegate.steps.train import train
+from slidegate.study.workspace import Workspace
 from tests.support.programs import program
 from tests.support.studies import SLIDE_SIZE, bag_times, champion_of, registry, runs_of, slidegate
 
@@ -111,7 +114,7 @@ def test_shuffled_labels_exit_3_and_leave_the_champion(study, ray_address):
 
 def test_under_manual_promotion_a_pass_waits_for_promote(study):
     registry(study).delete_registered_model_alias("small", "champion")
-    assert "slidegate promote" in slidegate("run", study, promotion="manual").out
+    assert "--version 1" in slidegate("run", study, promotion="manual").out
     assert registry(study).get_registered_model("small").aliases == {}
     assert slidegate("promote", study, "--json").json["version"] == champion_of(study) == 1
 
@@ -164,3 +167,23 @@ print(sys.modules["slidegate"].__file__)
     stored = [path for path in first_run.study.glob("mlartifacts/models/**/*") if path.is_file()]
     assert not [path for path in stored if path.suffix in {".pkl", ".pt"}]
     assert not [path for path in stored if b"SYNTHETIC-INT-0" in path.read_bytes()]
+
+
+def test_a_run_is_reused_only_if_its_model_has_this_folders_weights(first_run, study):
+    (result,) = study.glob("trials/*/result.json")
+    retrained = json.loads(result.read_text()) | {"worker_checksums": ["other weights"]}
+    result.write_text(json.dumps(retrained))
+    sweep = train(Workspace.at(study))
+    assert sweep.trained == 0
+    assert sweep.model_uri != first_run.result["sweep"]["model_uri"]
+
+
+def test_reordered_tasks_do_not_reuse_heads_that_are_stored_in_order(study):
+    workspace = Workspace.at(study)
+    settings = workspace.resolved_study()
+    tasks = dict(reversed(settings.labels.tasks.items()))
+    labels = settings.labels.model_copy(update={"tasks": tasks})
+    assert plan_sweep(settings, workspace)["full"].finished
+    assert not plan_sweep(settings.model_copy(update={"labels": labels}), workspace)[
+        "full"
+    ].finished

@@ -47,6 +47,8 @@ def test_restore_brings_back_a_runs_data_in_a_fresh_folder(first_run, bucket, st
     slidegate("split", study, **settings)
     assert all((study / "data" / name).read_bytes() != used[name] for name in VERSIONED[:2])
 
+    assert "restore" in slidegate("embed", study, "--restored", expect=2, **settings).err
+
     fresh = tmp_path / "fresh"
     fresh.mkdir()
     shutil.copy(study / "study.yaml", fresh)
@@ -57,6 +59,8 @@ def test_restore_brings_back_a_runs_data_in_a_fresh_folder(first_run, bucket, st
     assert {name: (fresh / "data" / name).read_bytes() for name in VERSIONED} == used
 
     shutil.copytree(study / "data/features", fresh / "data/features", ignore=lambda *_: [bag.name])
+    refused = slidegate("embed", fresh, "--restored", expect=2, split__folds=3, **settings)
+    assert "split settings differ" in refused.err
     slidegate("embed", fresh, "--restored", **settings)
     with h5py.File(fresh / bag.relative_to(study)) as again:
         assert again.attrs["slide_checksum"] == file_digest(

@@ -40,7 +40,7 @@ def bring_back(workspace: Workspace, lock: Path, remote: str | None, stages: lis
     """Make the outputs of these stages what an earlier dvc.lock says that they were."""
     targets = [f"dvc.yaml:{stage}" for stage in stages]
     own = workspace.folder / "dvc.lock"
-    previous = own.read_bytes() if own.exists() else b""
+    previous = own.read_bytes() if own.exists() else b"schema: '2.0'\nstages: {}\n"
     own.write_bytes(lock.read_bytes())
     try:
         with _repository(workspace, remote) as repository:

@@ -22,6 +22,7 @@ from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 
 CHAMPION = "champion"
+_SQLITE = "sqlite:///"
 _MODEL_FOLDER = "model"
 _MODEL_NEEDS = [
     *["h5py", "huggingface-hub", "imagecodecs", "mlflow", "numpy", "opencv-python-headless"],
@@ -46,7 +47,10 @@ class Version:
 
 
 def tracking_uri(study: Study, workspace: Workspace) -> str:
-    return study.mlflow or f"sqlite:///{workspace.folder / 'mlflow.db'}"
+    uri = study.mlflow or f"{_SQLITE}mlflow.db"
+    if uri.startswith(_SQLITE):
+        return f"{_SQLITE}{workspace.locate(uri.removeprefix(_SQLITE))}"
+    return uri
 
 
 @contextmanager
@@ -105,6 +109,11 @@ class Store:
     ) -> str:
         """`datasets` maps cohorts to their roles. The tags must hold `data_version`."""
         experiment = self._client.get_experiment_by_name(self.name)
+        if experiment and experiment.lifecycle_stage == "deleted":
+            raise InputError(
+                f"The MLflow experiment '{self.name}' was deleted. Give the study another name, or "
+                f"run `mlflow experiments restore -x {experiment.experiment_id}`."
+            )
         location = self._artifacts and self._artifacts.as_uri()
         experiment_id = (
             experiment.experiment_id
@@ -185,6 +194,14 @@ class Store:
         self._client.finalize_logged_model(model.model_id, "READY")
         self._client.log_outputs(run_id, [mlflow.entities.LoggedModelOutput(model.model_id, 0)])
         return f"models:/{model.model_id}"
+
+    def has_model(self, uri: str) -> bool:
+        try:
+            return bool(self._client.list_logged_model_artifacts(uri.removeprefix("models:/")))
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return False
 
     @contextmanager
     def model_folder(self, uri: str) -> Iterator[Path]:

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -53,8 +54,12 @@ class Cluster:
         # max_calls=0 keeps GPU processes alive, and with them their loaded models.
         remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=0, max_retries=retries)(_call)
         events, shared = os.environ.get(EVENTS_VARIABLE, ""), ray.put(function)
-        pending = {remote.remote(shared, item, cpus, events): item for item in items}
-        while pending:
+        at_once = round(self.gpus / gpus) if gpus else len(items)
+        waiting, pending = deque(items), {}
+        while waiting or pending:
+            while waiting and len(pending) < at_once:
+                item = waiting.popleft()
+                pending[remote.remote(shared, item, cpus, bool(gpus), events)] = item
             (done,), _ = ray.wait(list(pending))
             item = pending.pop(done)
             try:
@@ -78,7 +83,9 @@ class Cluster:
         per_node = -(-workers * self.smallest_node // self.cpus)
         cpus = max(self.smallest_node // per_node, 1)
         resources = {"CPU": cpus} | ({"GPU": 1} if self.gpus else {})
-        call = partial(_call, function, item, cpus, os.environ.get(EVENTS_VARIABLE, ""))
+        call = partial(
+            _call, function, item, cpus, bool(self.gpus), os.environ.get(EVENTS_VARIABLE, "")
+        )
         try:
             fit(call, workers=workers, resources=resources, restarts=_RESTARTS, storage=storage)
         except TrainingFailedError as error:
@@ -94,7 +101,7 @@ def require_room(workers: int, cpus: int, gpus: int = 0) -> None:
 
 
 @contextmanager
-def ray_cluster(address: str | None = None) -> Iterator[Cluster]:
+def ray_cluster(address: str | None = None, gpus: int | None = None) -> Iterator[Cluster]:
     """Join a running cluster, or start one that listens on loopback and ends with the block."""
     with ExitStack() as stack:
         options: dict[str, Any] = {"address": address or "local"}
@@ -122,7 +129,10 @@ def ray_cluster(address: str | None = None) -> Iterator[Cluster]:
         sizes = [int(node["CPU"]) for node in nodes if node.get("CPU")]
         if not sizes:
             raise SlidegateError(f"The Ray cluster at {address} has no node with a CPU.")
-        yield Cluster(sum(sizes), int(sum(node.get("GPU", 0) for node in nodes)), min(sizes))
+        present = int(sum(node.get("GPU", 0) for node in nodes))
+        if gpus is not None and gpus > present:
+            raise InputError(f"compute.gpus is {gpus}, but there are only {present}. Lower it.")
+        yield Cluster(sum(sizes), present if gpus is None else gpus, min(sizes))
 
 
 def private_home(folder: Path) -> Path:
@@ -150,7 +160,9 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def _call(function: Callable[[T], R], item: T, threads: int, events: str) -> R:
+def _call(function: Callable[[T], R], item: T, threads: int, on_gpu: bool, events: str) -> R:
+    if not on_gpu:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     import torch
 
     torch.set_num_threads(threads)

@@ -115,7 +115,7 @@ _add_later_step("gate", "Judge the candidate on the external cohorts.")
 def promote(
     study: StudyPath,
     version: Annotated[
-        int | None, typer.Option(help="A registered version. Default: the newest.")
+        int | None, typer.Option(help="A registered version. Default: the last judged.")
     ] = None,
     run_id: Annotated[
         str | None, typer.Option("--run", help="The MLflow run of a version.")

@@ -117,6 +117,8 @@ def _(result: results.GateResult) -> None:
     _say(Text.assemble(("Verdict: ", "bold"), _outcome(verdict.outcome)))
     if verdict.outcome == "pass":
         _say(f"The candidate, {result.candidate}, is version {result.version} in the registry.")
+    elif result.version is not None and result.version == result.champion:
+        _say(f"This is the champion, version {result.version}. It keeps the alias.", "bold red")
 
 
 @show.register
@@ -130,7 +132,8 @@ def _(result: results.RunResult) -> None:
     if result.gate.promote_now:
         _say("It is the champion.")
     elif result.gate.verdict.outcome == "pass":
-        _say(f"To make it the champion: slidegate promote {_typed(result.folder)}")
+        promote = f"{_program()} promote {_typed(result.folder)} --version {result.gate.version}"
+        _say(f"To make it the champion: {promote}")
     else:
         _say("Nothing was promoted.")
     _say(f"Open MLflow: {_program()} ui {_typed(result.folder)}")

@@ -36,11 +36,12 @@ class Decider(Section):
 
     def table(self, probabilities: dict[str, Floats], index: pd.Index) -> pd.DataFrame:
         """Return the predicted classes, then the probabilities."""
+        # Averaging equal values leaves rounding noise, which would break ties at random.
+        probabilities = {name: values.round(12) for name, values in probabilities.items()}
         classes = {}
         for name, thresholds in self.thresholds.items():
             chosen = (probabilities[name] / thresholds).argmax(axis=1)
             classes[name] = np.array(self.scheme.tasks[name].classes)[chosen]
-        probabilities = dict(probabilities)
         for output, name in self.outputs.items():
             if output != name:
                 task = self.scheme.tasks[name]

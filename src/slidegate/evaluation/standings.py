@@ -14,7 +14,7 @@ class Estimate(Section):
         if self.value is None:
             return "undefined"
         known = self.low is not None and self.high is not None
-        return f"{self.value:.3f}" + (f" ({self.low:.2f} to {self.high:.2f})" if known else "")
+        return f"{self.value:z.3f}" + (f" ({self.low:z.2f} to {self.high:z.2f})" if known else "")
 
 
 class Standing(Section):

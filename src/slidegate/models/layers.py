@@ -68,7 +68,10 @@ class SelfAttention(nn.Module):
 
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
-        self.head_size = 32 if width % 64 else 64
+        # Wide heads cost less: fewer scores to exponentiate for the same products.
+        self.head_size = next(
+            size for size in (128, 64, 32) if width % (2 * size) == 0 or size == 32
+        )
         self.norm = nn.LayerNorm(width)
         self.qkv = nn.Linear(width, 3 * width)
         self.out = nn.Sequential(nn.Linear(width, width), nn.Dropout(dropout))

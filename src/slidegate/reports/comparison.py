@@ -148,14 +148,15 @@ def _tables(
 def _standings_table(standings: Sequence[Standing]) -> pd.DataFrame:
     rows = []
     for row in standings:
-        cells = {"variant": row.variant, **row.auroc, "mean": row.mean_auroc}
+        cells: dict[str, object] = {"variant": row.variant}
         if len(standings) > 1:
-            p_value = "" if row.p_value is None else f"{row.p_value:.3f}"
+            p_value = "" if row.p_value is None else f"{row.p_value:.2g}"
             cells |= {
                 f"minus {FULL}": row.difference or "",
                 "p (Holm)": p_value,
                 "reading": row.conclusion,
             }
+        cells |= {"mean": row.mean_auroc, **row.auroc}
         rows.append({name: str(cell) for name, cell in cells.items()})
     return pd.DataFrame(rows).fillna("")
 

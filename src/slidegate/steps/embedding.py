@@ -35,7 +35,9 @@ def write_features(workspace: Workspace) -> None:
     jobs = slide_jobs(study, workspace)
     tables, made = [], 0
     with ExitStack() as stack:
-        cluster = cache(lambda: stack.enter_context(ray_cluster(study.compute.address)))
+        cluster = cache(
+            lambda: stack.enter_context(ray_cluster(study.compute.address, study.compute.gpus))
+        )
         for number, features in enumerate(dict.fromkeys(feature_sets(study, workspace).values())):
             internal = set(study.named("internal"))
             own = [
@@ -91,7 +93,7 @@ def _require_unchanged(jobs: list[SlideJob], workspace: Workspace) -> None:
         Path(job.location) / file.file: file.checksum
         for job in jobs
         for file in job.files
-        if not is_s3(job.location) and not file.file.startswith("context:")
+        if not is_s3(job.location) and not file.is_context
     }
     for path, checksum in checksums_of(workspace).of(pins).items():
         if checksum != pins[path]:

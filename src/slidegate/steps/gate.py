@@ -41,6 +41,7 @@ def gate(workspace: Workspace) -> GateResult:
             candidate=sweep.candidate,
             verdict=verdict,
             version=version,
+            champion=store.champion(),
             promote_now=passed and study.promotion == "auto",
         )
         if version is not None:

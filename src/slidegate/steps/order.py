@@ -2,8 +2,8 @@
 
 from importlib import import_module
 
-from slidegate.errors import InputError
 from slidegate.steps import data
+from slidegate.steps.restore import require_restored
 from slidegate.steps.results import SplitResult
 from slidegate.study.base import Section
 from slidegate.study.workspace import Workspace
@@ -15,9 +15,8 @@ def run_through(last: str, workspace: Workspace, *, restored: bool = False) -> S
     """With `restored`, the labels, manifest and splits in data/ are taken as they are."""
     result: Section
     if restored:
-        if not workspace.splits.exists():
-            raise InputError("There is no data to use. Run `slidegate restore` first.")
         data.resolve(workspace)
+        require_restored(workspace, workspace.resolved_study())
         result = SplitResult.read(workspace)
     else:
         data.version_data(workspace)

@@ -35,6 +35,11 @@ class Ensemble:
     def finished(self) -> bool:
         return all(trial.finished for trial in self.trials)
 
+    @property
+    def weights_key(self) -> str:
+        """Training the same trial twice need not give the same weights."""
+        return key_of([trial.result().worker_checksums[0] for trial in self.trials])
+
     @cached_property
     def decider(self) -> Decider:
         return mean_decider([trial.decider() for trial in self.trials])
@@ -102,6 +107,7 @@ def plan_sweep(study: Study, workspace: Workspace) -> dict[str, Ensemble]:
             inputs = (
                 versions,
                 study.labels.model_dump(),
+                list(study.labels.tasks),  # Heads are stored in this order.
                 features.key,
                 fold,
                 _inputs_key(usable, variant),

@@ -4,7 +4,7 @@ from slidegate import progress
 from slidegate.backends.mlflow import Store, Version, open_store
 from slidegate.errors import InputError, NotPassedError
 from slidegate.files import file_digest, key_of
-from slidegate.steps.results import Promotion
+from slidegate.steps.results import GateResult, Promotion
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 
@@ -22,7 +22,9 @@ def conditions(study: Study, workspace: Workspace) -> dict[str, str]:
 def promote(
     workspace: Workspace, *, version: int | None = None, run_id: str | None = None
 ) -> Promotion:
-    """Promote the version named, that of the run named or, by default, the newest."""
+    """Promote the version named, that of the run named or, by default, the last one judged."""
+    if version is None and run_id is None and GateResult.path(workspace).exists():
+        run_id = GateResult.read(workspace).run_id
     study = workspace.resolved_study()
     with open_store(study, workspace) as store:
         chosen = _choose(store, version, run_id)

@@ -109,6 +109,8 @@ class GateResult(Stored):
     verdict: Verdict
     version: int | None
     """In the registry, which takes only models that have passed."""
+    champion: int | None
+    """Before any promotion that follows."""
     promote_now: bool
 
     @classmethod

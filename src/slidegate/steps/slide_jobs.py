@@ -45,7 +45,8 @@ class SlideJob:
 
     @property
     def input_key(self) -> str:
-        return key_of(self.checksum, self.mpp)
+        context = [file.checksum for file in self.files if file.is_context]
+        return key_of(self.checksum, self.mpp, *context)
 
     @property
     def size(self) -> int:

@@ -12,6 +12,9 @@ from slidegate.slides.formats import PICTURE_SUFFIXES, find_slides, slide_files,
 from slidegate.study.cohort import Cohort, is_s3
 from slidegate.study.workspace import Workspace
 
+# Marks the file of an imported slide's lower magnification, which is in another folder.
+_CONTEXT = "context:"
+
 
 @dataclass(frozen=True)
 class PinnedFile:
@@ -20,6 +23,10 @@ class PinnedFile:
     size: int
     checksum: str
     version_id: str = ""
+
+    @property
+    def is_context(self) -> bool:
+        return self.file.startswith(_CONTEXT)
 
 
 class Folder:
@@ -63,7 +70,7 @@ class Folder:
             path.relative_to(self.root).as_posix(): path for path in slide_files(self.root / slide)
         }
         context = self.context_file(slide)
-        return files | ({f"context:{slide}": context} if context else {})
+        return files | ({_CONTEXT + slide: context} if context else {})
 
 
 class Bucket:

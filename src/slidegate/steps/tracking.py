@@ -1,11 +1,13 @@
 """A sweep in MLflow: a parent run, and a child for each trial."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from types import TracebackType
 from typing import Self
 
-from slidegate.backends.mlflow import Store
+from slidegate.backends.mlflow import Run, Store
+from slidegate.cohorts.tables import load_csv
 from slidegate.files import code_version, key_of
+from slidegate.steps.plan import Ensemble
 from slidegate.study.overrides import flattened
 from slidegate.study.schema import FULL, Study, Variant
 from slidegate.study.workspace import Workspace
@@ -18,9 +20,10 @@ class SweepLog:
     """The same trials always map to the same runs. A child is logged whole, once its trial ends."""
 
     def __init__(
-        self, store: Store, study: Study, workspace: Workspace, trials: Sequence[Trial]
+        self, store: Store, study: Study, workspace: Workspace, ensembles: Mapping[str, Ensemble]
     ) -> None:
-        self._store, self._study, self._workspace, self._trials = store, study, workspace, trials
+        self._store, self._study, self._workspace = store, study, workspace
+        self._trials = [trial for ensemble in ensembles.values() for trial in ensemble.trials]
         self._common = {
             "data_version": workspace.data_version(),
             "code_version": code_version(),
@@ -28,8 +31,9 @@ class SweepLog:
         }
         # This folder is locked, so a run of its that is still going was killed.
         store.end_abandoned_runs(workspace=self._common["workspace"])
-        key = key_of([(trial.name, trial.key) for trial in trials])
-        found = store.find_runs(sweep=key)
+        pixel_sizes = list(load_csv(workspace.attributes)["mpp"])
+        key = key_of([(trial.name, trial.key) for trial in self._trials], pixel_sizes)
+        found = [run for run in store.find_runs(sweep=key) if self._is_ours(run, ensembles)]
         self.tags = found[0].tags if found else {}
         self.run_id = found[0].id if found else self._create_parent(key)
         self._was_finished = bool(found) and found[0].finished
@@ -72,6 +76,14 @@ class SweepLog:
             if trial.name in reasons.keys() - self._failed:
                 run_id = self._create_child(trial, {"failure": reasons[trial.name]})
                 self._store.end_run(run_id, "FAILED")
+
+    def _is_ours(self, run: Run, ensembles: Mapping[str, Ensemble]) -> bool:
+        """The gate scores this folder's trials, so a run's model must be made of those."""
+        if "model_uri" not in run.tags:
+            return run.tags["workspace"] == self._common["workspace"]
+        candidate = ensembles[run.tags["candidate"]]
+        same = candidate.finished and candidate.weights_key == run.tags["weights"]
+        return same and self._store.has_model(run.tags["model_uri"])
 
     def _create_parent(self, key: str) -> str:
         variants = self._study.variants()

@@ -30,7 +30,7 @@ def train(workspace: Workspace) -> Sweep:
     ensembles = plan_sweep(study, workspace)
     trials = [trial for ensemble in ensembles.values() for trial in ensemble.trials]
     due = list({trial.key: trial for trial in trials if not trial.finished}.values())
-    with open_store(study, workspace) as store, SweepLog(store, study, workspace, trials) as log:
+    with open_store(study, workspace) as store, SweepLog(store, study, workspace, ensembles) as log:
         log.add_finished()
         for done, _ in enumerate(_run(due, study, workspace), start=1):
             progress.report(_ACTIVITY, done - 0.5, len(due), f"{done} of {len(due)} trials")
@@ -51,10 +51,12 @@ def train(workspace: Workspace) -> Sweep:
             with tempfile.TemporaryDirectory() as folder:
                 package(finished[candidate], workspace.data_version(), Path(folder))
                 log.set_tags(
-                    candidate=candidate, model_uri=store.log_model(log.run_id, Path(folder))
+                    candidate=candidate,
+                    weights=finished[candidate].weights_key,
+                    model_uri=store.log_model(log.run_id, Path(folder)),
                 )
+            store.log_metrics(log.run_id, [{"best/validation/auroc": scores[candidate]}])
         candidate = log.tags["candidate"]
-        store.log_metrics(log.run_id, [{"best/validation/auroc": scores[candidate]}] if due else [])
 
     progress.finish(
         _ACTIVITY, f"{len(due)} of {len(trials)} trials were new; candidate: {candidate}"
@@ -87,13 +89,14 @@ def _run(trials: list[Trial], study: Study, workspace: Workspace) -> Iterator[No
     for trial in trials:
         trial.failure.unlink(missing_ok=True)
     progress.report(_ACTIVITY, 0, len(trials), "starting Ray")
-    with ray_cluster(study.compute.address) as cluster:
+    with ray_cluster(study.compute.address, study.compute.gpus) as cluster:
         progress.report(_ACTIVITY, 0, len(trials), f"0 of {len(trials)} trials")
         outcomes: Iterator[tuple[Trial, SlidegateError | None]]
-        if study.compute.workers > 1 or len(trials) == 1:
+        small = all(t.tiles_per_step * t.variant.model.width < _SMALL_TRIAL for t in trials)
+        if len(trials) == 1 or (study.compute.workers > 1 and not small):
             outcomes = (_in_a_team(cluster, trial, study, workspace) for trial in trials)
         else:
-            outcomes = _side_by_side(cluster, trials)
+            outcomes = _side_by_side(cluster, trials, _SMALL_TRIALS_PER_GPU if small else 1)
         for trial, error in outcomes:
             if error and not trial.finished:
                 write_text(trial.failure, str(error))
@@ -111,11 +114,9 @@ def _in_a_team(
 
 
 def _side_by_side(
-    cluster: Cluster, trials: list[Trial]
+    cluster: Cluster, trials: list[Trial], per_gpu: int
 ) -> Iterator[tuple[Trial, SlidegateError | None]]:
     """As plain tasks in processes that stay up, so that no trial pays Ray Train's start-up."""
-    small = all(t.tiles_per_step * t.variant.model.width < _SMALL_TRIAL for t in trials)
-    per_gpu = _SMALL_TRIALS_PER_GPU if small else 1
     at_once = min(cluster.gpus * per_gpu or cluster.cpus, len(trials))
     gpus = 1 / per_gpu if cluster.gpus else 0
     return cluster.spread(_run_trial, trials, cpus=cluster.cpus // at_once, gpus=gpus)

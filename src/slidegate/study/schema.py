@@ -30,6 +30,8 @@ FULL = "full"
 class Compute(Section):
     workers: PositiveInt = 1
     """Training processes. Each takes a GPU if there are any, else an equal share of the CPUs."""
+    gpus: int | None = Field(None, ge=0)
+    """How many GPUs to embed and train on. Default: all."""
     address: str | None = None
     """A running Ray cluster that sees the study folder. Default: start one for the step."""
     cache_gb: PositiveFloat = 50

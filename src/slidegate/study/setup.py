@@ -53,7 +53,7 @@ def write_stages(workspace: Workspace) -> None:
 
 def protect_users_files(study: Study, workspace: Workspace) -> None:
     """DVC deletes a stage's outputs before running it, so nothing of the user's may be there."""
-    outputs = [*workspace.outputs(), workspace.features, workspace.trials]
+    outputs = [p.resolve() for p in (*workspace.outputs(), workspace.features, workspace.trials)]
     inputs = [
         workspace.locate(path).resolve()
         for cohort in study.cohorts.values()
@@ -65,7 +65,7 @@ def protect_users_files(study: Study, workspace: Workspace) -> None:
         if path and not is_s3(path)
     ]
     taken = [path for path in inputs if any(path.is_relative_to(output) for output in outputs)]
-    if not (workspace.folder / "dvc.lock").exists() and not workspace.params.exists():
+    if not any((workspace.folder / name).exists() for name in ("dvc.lock", ".dvc/cache")):
         taken += [output for output in workspace.outputs() if output.exists()]
     if taken:
         raise InputError(f"Slidegate writes its own results to {taken[0]}. Move that elsewhere.")

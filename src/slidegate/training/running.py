@@ -72,7 +72,7 @@ def _train(trial: Trial) -> None:
     classifier, record = trainer.fit(
         _examples(trial, validation, categories), checkpoint=trial.checkpoint, on_epoch=show
     )
-    weights = safetensors.torch.save(trainer.classifier.model.state_dict())
+    weights = safetensors.torch.save(classifier.model.state_dict())
     checksums = team.gather(hashlib.sha256(weights).hexdigest())
     if not team.leads:
         return

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 from slidegate.evaluation.metrics import Scored, metric
+from slidegate.evaluation.predictions import per_patient
+from tests.unit.evaluation.cohorts import IDH, scored_slides
 
 
 @st.composite
@@ -77,3 +79,9 @@ def test_auroc_within_strata_counts_only_pairs_of_one_stratum():
     strata = np.array(["a", "a", "a", "b", "b", "c", "", ""])
     scored = binary([1, 0, 0, 1, 0, 1, 1, 0], [0.2, 0.1, 0.2, 0.7, 0.8, 0.9, 0.9, 0.1], strata)
     assert metric("auroc", scored)[0] == pytest.approx((1 + 0.5 + 0) / 3)
+
+
+def test_a_constant_scores_exactly_one_half_however_many_slides_a_patient_has():
+    patients = np.repeat(np.arange(12), np.arange(1, 13))
+    slides = scored_slides(patients % 2, [0.1] * len(patients), patient_id=patients)
+    assert metric("auroc", IDH.scored(per_patient(slides, IDH), "idh"))[0] == 0.5

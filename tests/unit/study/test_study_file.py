@@ -122,5 +122,5 @@ def test_a_file_in_the_place_of_a_result_is_the_users_until_a_stage_has_run(load
     workspace.splits.write_text("mine")
     with pytest.raises(InputError, match=r"splits\.csv"):
         protect_users_files(load(), workspace)
-    workspace.params.write_text("{}")
+    (tmp_path / "dvc.lock").touch()
     protect_users_files(load(), workspace)
