@@ -8,7 +8,7 @@ split: {test: 0.15, validation: 0.2}
 tiles: {size: 128, mpp: [1.0, 2.0]}
 encoder: resnet18
 model: {name: m3c2, width: 64}
-training: {batch_size: 4, learning_rate: 0.001}
+training: {epochs: 12, batch_size: 4, learning_rate: 0.001}
 gate:
   - {cohort: external, task: idh, metric: auroc, at_least: 0.70}
   - {cohort: external, task: diagnosis, metric: auroc, at_least: 0.70}

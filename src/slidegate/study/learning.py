@@ -89,7 +89,7 @@ class Training(Section):
     seed: Seed = 0
     repeats: int = Field(1, ge=1, le=100)
     """Models to train on each fold, with seeds counted up from `seed`."""
-    epochs: PositiveInt = 12
+    epochs: PositiveInt = 8
     batch_size: PositiveInt | None = None
     """Slides per update, over all workers. Default: 16, or fewer to get 25 updates an epoch."""
     learning_rate: PositiveFloat = 2e-4
