@@ -23,7 +23,7 @@ demo: install
 	$(BIN)/slidegate demo
 
 test: install $(MINIO)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 10
 
 test-unit: install $(MINIO)
 	$(BIN)/pytest tests/unit

@@ -25,6 +25,7 @@ if __name__ == "__main__":
         os.environ |= {
             "HOME": str(private_home(Path(scratch))),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
+            "RAY_worker_niceness": "0",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(),
         }

@@ -112,7 +112,9 @@ def ray_cluster(address: str | None = None, gpus: int | None = None) -> Iterator
             scratch = stack.enter_context(
                 tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True)
             )
-            stack.enter_context(_environment({"HOME": str(private_home(Path(scratch)))}))
+            # At Ray's usual low priority, any other program would starve the workers.
+            own = {"HOME": str(private_home(Path(scratch))), "RAY_worker_niceness": "0"}
+            stack.enter_context(_environment(own))
             options |= {
                 "_temp_dir": scratch,
                 "include_dashboard": False,
