@@ -54,6 +54,7 @@ class SmallStudy:
 
     def versioned(self):
         resolve(self.workspace)
+        (self.workspace.folder / "dvc.lock").touch()  # As DVC would.
         write_manifest(self.workspace)
         return self.workspace
 

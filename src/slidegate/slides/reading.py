@@ -60,6 +60,6 @@ def read_tiles(slide: Slide, plan: TilePlan, threads: int = 1) -> Iterator[TileG
     def read_run(run: range) -> list[TileGroup | None]:
         return [read_group(row) for row in run]
 
-    ahead = map_ahead(read_run, runs, threads=threads, ahead=2 * threads)
+    ahead = map_ahead(read_run, runs, threads=threads, ahead=2 * threads - 1)
     for groups in ahead if threads > 1 else map(read_run, runs):
         yield from filter(None, groups)
