@@ -55,7 +55,8 @@ class Cluster:
         remote = ray.remote(num_cpus=cpus, num_gpus=gpus, max_calls=0, max_retries=retries)(_call)
         events, shared = os.environ.get(EVENTS_VARIABLE, ""), ray.put(function)
         at_once = round(self.gpus / gpus) if gpus else len(items)
-        waiting, pending = deque(items), {}
+        waiting = deque(items)
+        pending: dict[Any, T] = {}
         while waiting or pending:
             while waiting and len(pending) < at_once:
                 item = waiting.popleft()

@@ -47,7 +47,7 @@ def fit(
             meeting = storage / broadcast_from_rank_zero(uuid.uuid4().hex)
             distributed.init_process_group(
                 "nccl" if torch.cuda.is_available() else "gloo",
-                store=distributed.FileStore(str(meeting), workers),
+                store=distributed.FileStore(str(meeting), workers),  # type: ignore[attr-defined]
                 rank=train.get_context().get_world_rank(),
                 world_size=workers,
             )

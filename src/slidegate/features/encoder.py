@@ -19,7 +19,6 @@ _BATCH_PIXELS = {"cpu": 2 * 224**2, "cuda": 256 * 224**2}
 
 class TileEncoder:
     def __init__(self, pinned: PinnedEncoder, weights: Path, *, size: int, exact: bool) -> None:
-        self.pinned = pinned
         self.device = best_device()
         self.batch_size = max(_BATCH_PIXELS[self.device.type] // size**2, 1)
         self.dtype = torch.float32 if exact else _fast_dtype(self.device)
@@ -35,7 +34,7 @@ class TileEncoder:
         )
         self._scale, self._shift = 1 / (255 * std), -mean / std
         try:
-            self.width = self(np.zeros((1, size, size, 3), np.uint8)).shape[-1]
+            self(np.zeros((1, size, size, 3), np.uint8))
         except (AssertionError, ValueError) as error:
             raise InputError(f"{pinned.name} takes no {size} px tiles: {error}") from error
 

@@ -69,14 +69,8 @@ def _load(body: nn.Module, state: dict[str, Tensor], origin: Path) -> list[str]:
     except RuntimeError as error:
         raise InputError(f"{origin} holds weights of other shapes than the encoder's.") from error
     # A part left over inside the blocks, such as a layer scale, would silently change the features.
-    kept = tuple(
-        f"{name}." for name, part in body.named_children() if any(True for _ in part.parameters())
-    )
-    if spare := [
-        key
-        for key in result.unexpected_keys
-        if key.startswith(kept) and not key.startswith("head.")
-    ]:
+    parts = {key.split(".")[0] for key in body.state_dict()} - {"head"}
+    if spare := [key for key in result.unexpected_keys if key.split(".")[0] in parts]:
         raise InputError(f"{origin} holds {listing(spare, 3)}, for which the encoder has no place.")
     return [key for key in result.missing_keys if not key.endswith("num_batches_tracked")]
 

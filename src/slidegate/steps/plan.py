@@ -1,5 +1,6 @@
 """The trials that a study asks for, and their predictions."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,7 @@ from slidegate.study.workspace import Workspace
 from slidegate.training.trials import Trial
 
 HELD_OUT = "internal test"
+_BAG_COLUMNS = ["status", "tiles", "slide_checksum", "input_key"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,61 +86,53 @@ def plan_sweep(study: Study, workspace: Workspace) -> dict[str, Ensemble]:
     labels = labels.rename(columns={task: truth_column(task) for task in study.labels.tasks})
     labels = labels.join(load_csv(workspace.attributes).filter(regex="^stratum_"))
     index, splits = load_csv(workspace.feature_index), load_csv(workspace.splits)
+    sets, ensembles = feature_sets(study, workspace), {}
     versions = workspace.data_version(), code_version("models", "training")
-    ensembles = {}
-    for (name, variant), features in zip(
-        study.variants().items(), feature_sets(study, workspace).values(), strict=True
-    ):
-        bags = index.loc[
-            index["features"] == features.key, ["status", "tiles", "slide_checksum", "input_key"]
-        ]
+    for name, variant in study.variants().items():
+        bags = index.loc[index["features"] == sets[name].key, _BAG_COLUMNS]
         slides = labels.join(bags.reset_index(drop=True))
         if variant.model.column and not slides[stratum_column(variant.model.column)].any():
             continue  # A suite may ask for a column that these tables lack.
-        trials = []
+        ensemble = Ensemble(name, variant, sets[name], slides, trials=[])
         for fold, parts in splits.groupby(splits["fold"].astype(int)):
-            usable = slides[slides["status"] == OK].merge(
-                parts[["patient_id", "part"]], on="patient_id"
-            )
+            usable = slides[slides["status"] == OK].merge(parts[["patient_id", "part"]])
             for part in {"train", "validation"} - set(usable["part"]):
                 raise InputError(
                     f"No {part} slide of fold {fold} has features: see {workspace.feature_index}."
                 )
-            inputs = (
-                versions,
-                study.labels.model_dump(),
-                list(study.labels.tasks),  # Heads are stored in this order.
-                features.key,
-                fold,
-                _inputs_key(usable, variant),
-            )
-            for seed in range(
-                variant.training.seed, variant.training.seed + variant.training.repeats
-            ):
-                training = variant.training.model_copy(update={"seed": seed, "repeats": 1})
-                own = variant.model_copy(update={"training": training})
-                key = key_of(
-                    *inputs, own.model.model_dump(), training.model_dump(), own.encoder.views
-                )
-                label = (
-                    name
-                    + f" fold {fold}" * (study.split.folds > 1)
-                    + f" seed {seed}" * (variant.training.repeats > 1)
-                )
-                trials.append(
-                    Trial(
-                        label,
-                        name,
-                        own,
-                        fold,
-                        study.labels,
-                        usable,
-                        features.store,
-                        workspace.trials / key,
-                    )
-                )
-        ensembles[name] = Ensemble(name, variant, features, slides, trials)
+            ensemble.trials.extend(_trials(ensemble, fold, usable, study, workspace, versions))
+        ensembles[name] = ensemble
     return ensembles
+
+
+def _trials(
+    ensemble: Ensemble,
+    fold: int,
+    slides: pd.DataFrame,
+    study: Study,
+    workspace: Workspace,
+    versions: tuple[str, str],
+) -> Iterator[Trial]:
+    """A trial for each seed, in a folder named after all that decides its weights."""
+    variant, scheme, features = ensemble.variant, study.labels, ensemble.features
+    # A key ignores the order of a mapping, but heads are stored in the order of the tasks.
+    tasks = scheme.model_dump(), list(scheme.tasks)
+    inputs = versions, *tasks, features.key, fold, _inputs_key(slides, variant)
+    name = ensemble.name + (f" fold {fold}" if study.split.folds > 1 else "")
+    first, repeats = variant.training.seed, variant.training.repeats
+    for seed in range(first, first + repeats):
+        training = variant.training.model_copy(update={"seed": seed, "repeats": 1})
+        settings = variant.model.model_dump(), training.model_dump(), variant.encoder.views
+        yield Trial(
+            name=name + (f" seed {seed}" if repeats > 1 else ""),
+            variant_name=ensemble.name,
+            variant=variant.model_copy(update={"training": training}),
+            fold=fold,
+            scheme=scheme,
+            slides=slides,
+            store=features.store,
+            folder=workspace.trials / key_of(*inputs, *settings),
+        )
 
 
 def _inputs_key(slides: pd.DataFrame, variant: Variant) -> str:

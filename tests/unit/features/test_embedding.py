@@ -5,6 +5,7 @@ import pytest
 
 from slidegate.features.bags import StoredBag, write_bag
 from slidegate.features.embedding import SlideInput, embed_slides
+from slidegate.features.recipes import pin_encoder
 from slidegate.features.store import Extraction
 from slidegate.slides.writing import write_slide
 from slidegate.study.tiles import Tiles
@@ -80,8 +81,9 @@ def test_views_and_one_magnification_survive_the_file(tmp_path, encoder):
         ({"weights_sha256": "other"}, False),
     ],
 )
-def test_the_store_is_keyed_by_the_weights_not_their_name(encoder, change, same):
-    first = Extraction(tiles=TILES, encoder=encoder.pinned, precision="auto")
-    second = first.model_copy(update={"encoder": encoder.pinned.model_copy(update=change)})
+def test_the_store_is_keyed_by_the_weights_not_their_name(change, same):
+    pinned = pin_encoder("resnet18")[0]
+    first = Extraction(tiles=TILES, encoder=pinned, precision="auto")
+    second = first.model_copy(update={"encoder": pinned.model_copy(update=change)})
     assert (first.key == second.key) == same
     assert first.key != first.model_copy(update={"tiles": Tiles(size=64, mpp=[1, 2], limit=9)}).key
