@@ -1,14 +1,12 @@
 """Runs, models and the registry."""
 
 import os
-import shutil
 import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +14,13 @@ import mlflow
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 from mlflow.exceptions import MlflowException
 
-import slidegate
+from slidegate.backends.pyfunc import Saver, packaged_in, save_slide_model
 from slidegate.errors import InputError, SlidegateError
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 
 CHAMPION = "champion"
 _SQLITE = "sqlite:///"
-_MODEL_FOLDER = "model"
-_MODEL_NEEDS = [
-    *["h5py", "huggingface-hub", "imagecodecs", "mlflow", "numpy", "opencv-python-headless"],
-    *["openslide-bin", "openslide-python", "pandas", "pillow", "pydantic", "pydicom"],
-    *["python-calamine", "pyyaml", "safetensors", "scipy", "simplejpeg", "tifffile", "timm"],
-    *["torch", "torchvision", "transformers"],
-]
 
 
 @dataclass(frozen=True)
@@ -54,13 +45,14 @@ def tracking_uri(study: Study, workspace: Workspace) -> str:
 
 
 @contextmanager
-def open_store(study: Study, workspace: Workspace) -> Iterator["Store"]:
+def open_store(study: Study, workspace: Workspace, name: str | None = None) -> Iterator["Store"]:
+    """Open the study's own experiment and model, or those of another `name` in the same place."""
     uri = tracking_uri(study, workspace)
     mlflow.set_tracking_uri(uri)
     mlflow.set_registry_uri(uri)
     try:
         yield Store(
-            study.name, None if uri.startswith("http") else workspace.folder / "mlartifacts"
+            name or study.name, None if uri.startswith("http") else workspace.folder / "mlartifacts"
         )
     except MlflowException as error:
         raise SlidegateError(f"MLflow at {uri}: {error.message}") from error
@@ -167,29 +159,13 @@ class Store:
     def download(self, run_id: str, name: str, folder: Path) -> Path:
         return Path(self._client.download_artifacts(run_id, name, str(folder)))
 
-    def log_model(self, run_id: str, folder: Path) -> str:
+    def log_model(self, run_id: str, folder: Path, save: Saver = save_slide_model) -> str:
         """Store a packaged model as a pyfunc, with this package's code. Returns its URI."""
-        from mlflow.models import ModelSignature
-        from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
-
-        signature = ModelSignature(
-            Schema([ColSpec("string", "slide")]),
-            params=ParamSchema([ParamSpec("mpp", "double", 0.0)]),
-        )
         experiment_id = self._client.get_run(run_id).info.experiment_id
         model = self._client.create_logged_model(experiment_id, self.name, source_run_id=run_id)
         with tempfile.TemporaryDirectory() as scratch:
             saved = Path(scratch) / "pyfunc"
-            mlflow.pyfunc.save_model(
-                saved,
-                python_model=str(Path(__file__).with_name("mlflow_model.py")),
-                artifacts={"model": str(shutil.copytree(folder, Path(scratch) / _MODEL_FOLDER))},
-                code_paths=[str(Path(slidegate.__file__).parent)],
-                signature=signature,
-                pip_requirements=[
-                    f"{name}=={version(name).split('+')[0]}" for name in _MODEL_NEEDS
-                ],
-            )
+            save(folder, saved)
             self._client.log_model_artifacts(model.model_id, str(saved))
         self._client.finalize_logged_model(model.model_id, "READY")
         self._client.log_outputs(run_id, [mlflow.entities.LoggedModelOutput(model.model_id, 0)])
@@ -210,7 +186,7 @@ class Store:
                 saved = mlflow.artifacts.download_artifacts(uri, dst_path=scratch)
             except (MlflowException, OSError) as error:
                 raise InputError(f"There is no model at {uri}: {error}") from error
-            yield Path(saved) / "artifacts" / _MODEL_FOLDER
+            yield packaged_in(Path(saved))
 
     def versions(self) -> list[Version]:
         """Newest first."""

@@ -11,13 +11,15 @@ from pathlib import Path
 import typer
 from filelock import FileLock, Timeout
 
-from slidegate.cli import printing
+from slidegate.cli.printing import registry, steps  # noqa: F401
+from slidegate.cli.printing.console import show
 from slidegate.cli.terminal import showing_progress
 from slidegate.errors import AuditError, SlidegateError
 from slidegate.privacy import stay_private
 from slidegate.steps.relay import explained
 from slidegate.steps.results import AuditResult
 from slidegate.steps.stages import OVERRIDES_VARIABLE
+from slidegate.study.base import Section
 from slidegate.study.loading import load_study
 from slidegate.study.schema import Study
 from slidegate.study.setup import protect_users_files
@@ -30,6 +32,14 @@ _INTERRUPTED = 130
 class Session:
     workspace: Workspace
     study: Study
+
+    def check_workers(self) -> None:
+        """Before hours of embedding, not after. A cluster is checked once it is joined."""
+        from slidegate.backends.ray import require_room
+
+        if self.study.compute.address is None:
+            cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+            require_room(self.study.compute.workers, cpus)
 
 
 @contextmanager
@@ -50,7 +60,7 @@ def reporting_failures(as_json: bool, workspace: Workspace | None = None) -> Ite
             audit = AuditResult.read(workspace)
             document |= audit.model_dump(mode="json")
             if not as_json:
-                printing.show(audit)
+                show(audit)
         if as_json:
             print(json.dumps(document, indent=1))
         print(f"Error: {error}", file=sys.stderr)
@@ -74,3 +84,11 @@ def session(
         stack.enter_context(showing_progress(workspace.log))
         stack.enter_context(explained(workspace))
         yield Session(workspace, study)
+
+
+def finish(result: Section, as_json: bool) -> None:
+    if as_json:
+        print(result.model_dump_json(indent=1))
+    else:
+        show(result)
+    raise typer.Exit(getattr(result, "exit_code", 0))

@@ -10,7 +10,8 @@ from slidegate.files import code_version, file_digest, key_of
 from slidegate.steps.packaging import fingerprints
 from slidegate.steps.plan import Ensemble, plan_sweep
 from slidegate.steps.promote import conditions
-from slidegate.steps.results import GateResult, Sweep
+from slidegate.steps.results import Sweep
+from slidegate.steps.verdicts import GateResult
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 

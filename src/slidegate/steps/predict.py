@@ -12,9 +12,21 @@ from slidegate.errors import InputError, listing
 from slidegate.features.store import OK
 from slidegate.inference.predictor import Predictor
 from slidegate.slides.formats import find_slides
-from slidegate.steps.results import Predictions
+from slidegate.study.base import Section
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
+
+
+class Predictions(Section):
+    model: str
+    file: Path
+    classes: dict[str, dict[str, str]]
+    """For each slide that was scored: its class in each task."""
+    failures: dict[str, str]
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.classes else InputError.exit_code
 
 
 def predict(

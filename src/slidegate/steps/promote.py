@@ -4,7 +4,7 @@ from slidegate import progress
 from slidegate.backends.mlflow import Store, Version, open_store
 from slidegate.errors import InputError, NotPassedError
 from slidegate.files import file_digest, key_of
-from slidegate.steps.results import GateResult, Promotion
+from slidegate.steps.verdicts import GateResult, Promotion
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 

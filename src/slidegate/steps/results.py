@@ -6,28 +6,11 @@ from pathlib import Path
 from typing import Self
 
 from slidegate.cohorts.findings import Audit
-from slidegate.errors import InputError, NotPassedError
 from slidegate.evaluation.standings import Standing
-from slidegate.evaluation.verdict import Verdict
-from slidegate.files import write_text
+from slidegate.steps.stored import Stored
+from slidegate.steps.verdicts import GateResult
 from slidegate.study.base import Section
 from slidegate.study.workspace import Workspace
-
-
-class Stored(Section):
-    """A result that is kept as a file, so that later steps and reruns can read it."""
-
-    @classmethod
-    def path(cls, workspace: Workspace) -> Path:
-        raise NotImplementedError
-
-    @classmethod
-    def read(cls, workspace: Workspace) -> Self:
-        return cls.model_validate_json(cls.path(workspace).read_bytes())
-
-    def write(self, workspace: Workspace) -> Self:
-        write_text(self.path(workspace), self.model_dump_json(indent=1))
-        return self
 
 
 class AuditResult(Section):
@@ -102,32 +85,6 @@ class Comparison(Stored):
         return workspace.reports / "comparison" / "comparison.json"
 
 
-class GateResult(Stored):
-    key: str
-    run_id: str
-    candidate: str
-    verdict: Verdict
-    version: int | None
-    """In the registry, which takes only models that have passed."""
-    champion: int | None
-    """Before any promotion that follows."""
-    promote_now: bool
-
-    @classmethod
-    def path(cls, workspace: Workspace) -> Path:
-        return workspace.reports / "gate" / "verdict.json"
-
-    @property
-    def exit_code(self) -> int:
-        return 0 if self.verdict.outcome == "pass" else NotPassedError.exit_code
-
-
-class Promotion(Section):
-    model: str
-    version: int
-    previous: int | None
-
-
 class RunResult(Section):
     audit: AuditResult
     slides: EmbedResult
@@ -173,18 +130,6 @@ class Downloads(Section):
     @property
     def exit_code(self) -> int:
         return int(any(cohort.failed for cohort in self.cohorts.values()))
-
-
-class Predictions(Section):
-    model: str
-    file: Path
-    classes: dict[str, dict[str, str]]
-    """For each slide that was scored: its class in each task."""
-    failures: dict[str, str]
-
-    @property
-    def exit_code(self) -> int:
-        return 0 if self.classes else InputError.exit_code
 
 
 class Restoration(Section):

@@ -1,0 +1,1 @@
+"""Each command: open the study, call its steps, print the result."""

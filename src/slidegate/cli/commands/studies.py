@@ -1,0 +1,95 @@
+"""Commands that make a study, and bring its data."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from slidegate.cli.options import AsJson, Overrides, StudyPath
+
+app = typer.Typer()
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    preset: Annotated[str, typer.Option(help="glioma or glioma-paper.")] = "glioma",
+    tables: Annotated[
+        Path | None, typer.Option(help="A folder with the preset's tables. Default: download them.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a commented study to edit."""
+    from slidegate.cli.session import finish, reporting_failures
+    from slidegate.steps.results import NewStudy
+    from slidegate.study.setup import create_study
+    from slidegate.study.workspace import Workspace
+
+    workspace = Workspace.at(folder)
+    with reporting_failures(as_json):
+        create_study(workspace, preset, tables)
+    finish(NewStudy(study=workspace.study_file), as_json)
+
+
+@app.command()
+def demo(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("slidegate-demo"),
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Draw a small synthetic cohort, and run it."""
+    from slidegate.cli.commands.steps import run
+    from slidegate.cli.session import reporting_failures
+    from slidegate.demo.cohort import draw_demo
+    from slidegate.study.workspace import Workspace
+
+    print(
+        "The demo's slides are synthetic: its scores say nothing about real tissue.",
+        file=sys.stderr,
+    )
+    with reporting_failures(as_json):
+        draw_demo(Workspace.at(folder))
+    run(folder, overrides, as_json)
+
+
+@app.command()
+def fetch(
+    study: StudyPath,
+    cohort: Annotated[str | None, typer.Option(help="Only this cohort.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="Stop at this many slides a cohort.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the size and stop.")] = False,
+    workers: Annotated[int, typer.Option(min=1, max=64, help="Downloads at a time.")] = 4,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Download the slides that the tables list."""
+    from slidegate.cli.session import finish, session
+
+    with session(study, overrides, as_json) as opened:
+        from slidegate.steps import data, fetch
+
+        data.version_data(opened.workspace)
+        result = fetch.fetch(
+            opened.workspace, only=cohort, limit=limit, dry_run=dry_run, workers=workers
+        )
+    finish(result, as_json)
+
+
+@app.command()
+def restore(
+    study: StudyPath,
+    run_id: Annotated[str, typer.Option("--run", help="An MLflow run.")],
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Bring back the data version that a run used."""
+    from slidegate.cli.session import finish, session
+
+    with session(study, overrides, as_json) as opened:
+        from slidegate.steps import restore
+
+        result = restore.restore(opened.workspace, opened.study, run_id)
+    finish(result, as_json)

@@ -1,0 +1,18 @@
+"""Arguments that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+StudyPath = Annotated[
+    Path, typer.Argument(metavar="STUDY", help="A study's folder or its study.yaml.")
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the study."),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Restored = Annotated[
+    bool, typer.Option("--restored", help="Use the data that `restore` brought back, as it is.")
+]

@@ -1,0 +1,41 @@
+"""What the gate and the registry's commands print."""
+
+from rich.text import Text
+
+from slidegate.cli.printing.console import (
+    number,
+    outcome,
+    say,
+    show,
+    table,
+)
+from slidegate.steps.verdicts import GateResult, Promotion
+
+
+@show.register
+def _(result: GateResult) -> None:
+    verdict = result.verdict
+    rows = [
+        [r.rule, number(r.estimate), number(r.bound), r.patients, outcome(r.outcome)]
+        for r in verdict.rules
+    ]
+    if rows:
+        table(["rule", "estimate", "95% bound", "patients", ""], rows)
+    for line in [*(f"{r.rule}: {r.reason}." for r in verdict.rules if r.reason), *verdict.reasons]:
+        say(line)
+    for name, cohort in verdict.cohorts.items():
+        if failed := ", ".join(f"{count} {status}" for status, count in cohort.failed.items()):
+            say(f"Of {cohort.slides} slides of {name}, not scored: {failed}.", "yellow")
+    say(Text.assemble(("Verdict: ", "bold"), outcome(verdict.outcome)))
+    if verdict.outcome == "pass":
+        say(f"The candidate, {result.candidate}, is version {result.version} in the registry.")
+    elif result.version is not None and result.version == result.champion:
+        say(f"This is the champion, version {result.version}. It keeps the alias.", "bold red")
+
+
+@show.register
+def _(result: Promotion) -> None:
+    before = (
+        f", in place of {result.previous}" if result.previous not in {None, result.version} else ""
+    )
+    say(f"Version {result.version} of {result.model} is the champion{before}.")

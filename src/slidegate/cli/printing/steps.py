@@ -1,0 +1,168 @@
+"""What the pipeline's steps and the commands around a study print."""
+
+from collections.abc import Sequence
+
+from slidegate.cli.printing.console import (
+    CASES,
+    COLOURS,
+    number,
+    program,
+    reasons,
+    say,
+    show,
+    some,
+    table,
+    typed,
+)
+from slidegate.cohorts.findings import Finding
+from slidegate.evaluation.standings import Estimate, Standing
+from slidegate.steps import results
+
+
+@show.register
+def _(result: results.NewStudy) -> None:
+    folder = typed(result.study.parent)
+    say(f"Wrote {result.study}. Read and edit it, then:")
+    for command in (f"validate {folder}", f"fetch {folder} --dry-run", f"run {folder}"):
+        say(f"  slidegate {command}")
+
+
+@show.register
+def _(result: results.AuditResult) -> None:
+    cohorts = result.audit.cohorts.values()
+    rows: list[list[object]] = [
+        ["patients", *(cohort.patients for cohort in cohorts)],
+        ["slides (found)", *(f"{cohort.slides} ({cohort.slides_found})" for cohort in cohorts)],
+    ]
+    for task, classes in next(iter(cohorts)).classes.items():
+        rows += [
+            [f"{task} {name}", *(cohort.classes[task][name] for cohort in cohorts)]
+            for name in classes
+        ]
+    table(["", *result.audit.cohorts], rows)
+    for decision in result.audit.decisions:
+        reason = f" {decision.reason}" if decision.reason else ""
+        say(
+            f"{decision.cohort}: {decision.action} where {decision.where} "
+            f"(slides: {decision.slides}).{reason}",
+            "dim",
+        )
+    for finding in reversed(result.audit.findings):  # Errors last, where the eye is.
+        _finding(finding)
+    say(f"\nReport: {typed(result.report)}")
+
+
+@show.register
+def _(result: results.SplitResult) -> None:
+    parts = ["train", "validation", "test"]
+    table(
+        ["fold", *parts],
+        [[n, *(fold.get(p, 0) for p in parts)] for n, fold in enumerate(result.patients)],
+    )
+    say(f"Patients in each part. Data version {result.data_version}.")
+
+
+@show.register
+def _(result: results.EmbedResult) -> None:
+    for cohort, statuses in result.statuses.items():
+        say(f"{cohort}: " + ", ".join(f"{count} {status}" for status, count in statuses.items()))
+    reasons(result.failures)
+    say(f"Each slide's status: {typed(result.index)}")
+
+
+@show.register
+def _(result: results.Sweep) -> None:
+    ranked = sorted(result.validation_auroc.items(), key=lambda item: -item[1])
+    table(["variant", "validation AUROC"], [[name, f"{value:.3f}"] for name, value in ranked])
+    reasons(result.failures)
+    say(f"Candidate: {result.candidate}. MLflow run {result.run_id}.")
+
+
+@show.register
+def _(result: results.Comparison) -> None:
+    if any(len(rows) > 1 for rows in result.cohorts.values()):
+        for cohort, rows in result.cohorts.items():
+            say(f"\nAUROC per patient: {cohort}", "bold")
+            _variants(rows, result.candidate)
+    elif result.cohorts:
+        columns = [rows[0].auroc for rows in result.cohorts.values()]
+        table(
+            ["AUROC (95% interval)", *result.cohorts],
+            [[t, *(c[t] for c in columns)] for t in columns[0]],
+        )
+    say(f"Report: {typed(result.report)}")
+
+
+@show.register
+def _(result: results.RunResult) -> None:
+    if findings := result.audit.audit.findings:
+        checks = ", ".join(dict.fromkeys(finding.check for finding in findings))
+        say(f"\nThe audit warns of: {checks}. See {typed(result.audit.report)}", "yellow")
+    reasons(result.slides.failures | result.sweep.failures)
+    show(result.comparison)
+    show(result.gate)
+    if result.gate.promote_now:
+        say("It is the champion.")
+    elif result.gate.verdict.outcome == "pass":
+        promote = f"{program()} promote {typed(result.folder)} --version {result.gate.version}"
+        say(f"To make it the champion: {promote}")
+    else:
+        say("Nothing was promoted.")
+    say(f"Open MLflow: {program()} ui {typed(result.folder)}")
+
+
+@show.register
+def _(result: results.Restoration) -> None:
+    say(f"Data version {result.data_version} is in {typed(result.folder)}.")
+    say(
+        "Train on it with `slidegate train --restored`. Without that flag, today's tables are read."
+    )
+
+
+@show.register
+def _(result: results.Downloads) -> None:
+    rows = [
+        [
+            name,
+            c.present,
+            c.planned,
+            f"{c.planned_bytes / 1e9:,.1f}" + "+" * bool(c.unknown_sizes),
+            len(c.unavailable),
+            c.downloaded,
+        ]
+        for name, c in result.cohorts.items()
+    ]
+    table(["cohort", "present", "to fetch", "GB", "unavailable", "downloaded"], rows)
+    for cohort in result.cohorts.values():
+        reasons(cohort.unavailable)
+        reasons(cohort.failed)
+    total = sum(cohort.planned_bytes for cohort in result.cohorts.values()) / 1e9
+    unknown = sum(cohort.unknown_sizes for cohort in result.cohorts.values())
+    say(f"Total: {total:,.1f} GB" + f", and {unknown} slides of unknown size" * bool(unknown) + ".")
+
+
+def _variants(rows: Sequence[Standing], candidate: str) -> None:
+    tasks = list(rows[0].auroc)
+    absent = Estimate(value=None)
+    cells = [
+        [
+            row.variant + " *" * (row.variant == candidate),
+            *(number(row.auroc.get(task, absent).value) for task in tasks),
+            row.mean_auroc,
+            row.difference or "",
+            row.conclusion,
+        ]
+        for row in rows
+    ]
+    table(["variant (* candidate)", *tasks, "mean", "minus full", ""], cells)
+
+
+def _finding(finding: Finding) -> None:
+    say(f"\n{finding.severity}: {finding.check}", f"bold {COLOURS.get(finding.severity, 'yellow')}")
+    # One case of each file comes before a second of any.
+    first = list(
+        {case.split(":")[0].split(" row")[0]: case for case in reversed(finding.cases)}.values()
+    )
+    cases = list(dict.fromkeys([*reversed(first), *finding.cases]))
+    some(cases, most=len(cases) if len(cases) <= 2 * CASES else CASES)
+    say(f"  {finding.remedy}", "dim")
