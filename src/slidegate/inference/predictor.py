@@ -1,6 +1,6 @@
 """Predicts from slide files with a packaged model."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -11,7 +11,6 @@ import torch
 from slidegate import progress
 from slidegate.cohorts.matching import slide_id_of
 from slidegate.errors import InputError
-from slidegate.evaluation.metrics import Floats
 from slidegate.features.bags import Bag
 from slidegate.features.embedding import SlideInput, embed_slides
 from slidegate.features.encoder import TileEncoder
@@ -20,11 +19,12 @@ from slidegate.features.recipes import published_weights
 from slidegate.features.store import OK, Extraction
 from slidegate.files import file_digest
 from slidegate.hardware import best_device
-from slidegate.inference.card import ENCODER_FILE, Card
+from slidegate.inference.card import ENCODER_FILE, REFERENCE_FILE, Card
+from slidegate.inference.familiarity import Reference, summary_of
 from slidegate.models.classifier import Classifier
 from slidegate.models.interface import Blueprint
 from slidegate.slides.problems import SlideProblem
-from slidegate.training.examples import Examples, HeldBag
+from slidegate.training.examples import BagSource, Examples, HeldBag
 from slidegate.training.scoring import probabilities_of
 
 
@@ -42,6 +42,7 @@ class Predictor:
         self._members = [
             Classifier.load(blueprint, folder / m).to(best_device()) for m in card.members
         ]
+        self._reference = Reference.load(folder / REFERENCE_FILE)
 
     def predict(
         self, paths: Sequence[Path], *, mpp: float | None = None, context: Path | None = None
@@ -55,29 +56,29 @@ class Predictor:
             outcomes = self._embedded(self.card.extraction, paths, mpp)
         else:
             outcomes = (self._imported(path, context) for path in paths)
-        rows: list[tuple[str, str, str]] = []
-        scores = {}
+        rows = []
         for path, outcome in zip(progress.track("Predicting", paths), outcomes, strict=True):
+            name = slide_id_of(path.name)
             if isinstance(outcome, SlideProblem):
-                rows.append((slide_id_of(path.name), outcome.status, outcome.message))
+                rows.append({"slide_id": name, "status": outcome.status, "reason": outcome.message})
             else:
-                scores[len(rows)] = self.probabilities(outcome)
-                rows.append((slide_id_of(path.name), OK, ""))
-        decider = self.card.decider
-        stacked = {
-            task: np.array([own[task] for own in scores.values()]).reshape(-1, len(classes))
-            for task, classes in decider.thresholds.items()
-        }
-        table = pd.DataFrame(rows, columns=["slide_id", "status", "reason"])
-        predictions = decider.table(stacked, pd.Index(scores, dtype=int))
-        return table[["slide_id", "status"]].join(predictions).join(table["reason"])
+                scores = self.score({name: HeldBag(outcome)}).loc[name].to_dict()
+                rows.append({"slide_id": name, "status": OK, "reason": ""} | scores)
+        return pd.DataFrame(rows, columns=["slide_id", "status", *self.score({}), "reason"])
 
-    def probabilities(self, bag: Bag) -> dict[str, Floats]:
-        examples = Examples(
-            [HeldBag(bag)], {}, np.zeros(1, np.int64), self.card.model.magnification
-        )
+    def score(self, bags: Mapping[str, BagSource]) -> pd.DataFrame:
+        """Return a row per slide id: classes, probabilities, `distance` and `unfamiliar`.
+
+        The distance is from the training data, and a slide is unfamiliar when it is above 1.
+        """
+        patients = np.arange(len(bags))
+        examples = Examples(list(bags.values()), {}, patients, self.card.model.magnification)
         members = [probabilities_of(member, examples) for member in self._members]
-        return {task: np.mean([own[task][0] for own in members], axis=0) for task in members[0]}
+        means = {task: np.mean([own[task] for own in members], axis=0) for task in members[0]}
+        table = self.card.decider.table(means, pd.Index(bags, name="slide_id", dtype=str))
+        summaries = np.array([summary_of(examples.load(row)) for row in range(len(bags))])
+        distances = self._reference.distances(summaries.reshape(-1, self.card.features))
+        return table.assign(distance=distances, unfamiliar=distances > 1)
 
     def _embedded(
         self, extraction: Extraction, paths: Iterable[Path], mpp: float | None

@@ -3,12 +3,17 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from slidegate.features.bags import StoredBag
 from slidegate.features.imports import Provenance
 from slidegate.files import key_of, write_text
-from slidegate.inference.card import CARD_FILE, ENCODER_FILE, Card, Fingerprints
+from slidegate.inference.card import CARD_FILE, ENCODER_FILE, REFERENCE_FILE, Card, Fingerprints
+from slidegate.inference.familiarity import Reference, fit_reference, summary_of
 from slidegate.steps.plan import Ensemble
+
+_REFERENCE_PATIENTS = 500
 
 
 def package(ensemble: Ensemble, data_version: str, folder: Path) -> None:
@@ -22,6 +27,8 @@ def package(ensemble: Ensemble, data_version: str, folder: Path) -> None:
         TileNetwork(features.extraction.encoder.recipe, features.weights).save(
             folder / ENCODER_FILE
         )
+    reference, familiar_distances = _reference(ensemble)
+    reference.save(folder / REFERENCE_FILE)
     first = trials[0].result()
     card = Card(
         extraction=features.extraction,
@@ -35,11 +42,28 @@ def package(ensemble: Ensemble, data_version: str, folder: Path) -> None:
         decider=ensemble.decider,
         data_version=data_version,
         seen=fingerprints(ensemble),
+        familiar_distances=familiar_distances,
     )
     write_text(folder / CARD_FILE, card.model_dump_json(indent=1))
 
 
 def fingerprints(ensemble: Ensemble) -> Fingerprints:
-    used = pd.concat(trial.slides[trial.slides["part"] != "test"] for trial in ensemble.trials)
+    used = _used(ensemble)
     salt = key_of([trial.key for trial in ensemble.trials])
     return Fingerprints.of(salt, [*used["patient_id"], *used["slide_checksum"]])
+
+
+def _reference(ensemble: Ensemble) -> tuple[Reference, dict[int, float]]:
+    """From a slide each of some patients: a patient's second slide would seem too familiar."""
+    from slidegate.models.classifier import at_magnification
+
+    shuffled = _used(ensemble).drop_duplicates("slide_id").sample(frac=1, random_state=0)
+    chosen = shuffled.drop_duplicates("patient_id")["slide_id"][:_REFERENCE_PATIENTS]
+    store, magnification = ensemble.features.store, ensemble.variant.model.magnification
+    bags = (at_magnification(StoredBag(store.bag(name)).load(), magnification) for name in chosen)
+    return fit_reference(np.array([summary_of(bag) for bag in bags]))
+
+
+def _used(ensemble: Ensemble) -> pd.DataFrame:
+    """The slides that any trial was trained or tuned on."""
+    return pd.concat(trial.slides[trial.slides["part"] != "test"] for trial in ensemble.trials)
