@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from slidegate.errors import InputError, SlidegateError
+from slidegate.interrupts import interrupt_on_sigterm
 from slidegate.progress import EVENTS_VARIABLE
 
 T = TypeVar("T")
@@ -128,6 +129,7 @@ def ray_cluster(address: str | None = None, gpus: int | None = None) -> Iterator
         except ConnectionError as error:
             raise SlidegateError(f"There is no Ray cluster at {address}.") from error
         stack.callback(ray.shutdown)
+        interrupt_on_sigterm()  # Ray has put a handler of its own in place.
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         sizes = [int(node["CPU"]) for node in nodes if node.get("CPU")]
         if not sizes:

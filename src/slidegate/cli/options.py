@@ -13,6 +13,10 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the study."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Cluster = Annotated[
+    Path | None,
+    typer.Option("--cluster", metavar="FILE", help="Use the MLflow of this cluster file."),
+]
 Restored = Annotated[
     bool, typer.Option("--restored", help="Use the data that `restore` brought back, as it is.")
 ]

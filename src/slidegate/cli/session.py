@@ -15,11 +15,13 @@ from slidegate.cli.printing import registry, steps  # noqa: F401
 from slidegate.cli.printing.console import show
 from slidegate.cli.terminal import showing_progress
 from slidegate.errors import AuditError, SlidegateError
+from slidegate.interrupts import interrupt_on_sigterm
 from slidegate.privacy import stay_private
 from slidegate.steps.relay import explained
 from slidegate.steps.results import AuditResult
 from slidegate.steps.stages import OVERRIDES_VARIABLE
 from slidegate.study.base import Section
+from slidegate.study.cluster import S3_ENDPOINT_VARIABLE, Cluster, load_cluster
 from slidegate.study.loading import load_study
 from slidegate.study.schema import Study
 from slidegate.study.setup import protect_users_files
@@ -32,6 +34,7 @@ _INTERRUPTED = 130
 class Session:
     workspace: Workspace
     study: Study
+    cluster: Cluster | None = None
 
     def check_workers(self) -> None:
         """Before hours of embedding, not after. A cluster is checked once it is joined."""
@@ -45,6 +48,7 @@ class Session:
 @contextmanager
 def reporting_failures(as_json: bool, workspace: Workspace | None = None) -> Iterator[None]:
     stay_private()
+    interrupt_on_sigterm()
     try:
         yield
     except KeyboardInterrupt:
@@ -69,12 +73,22 @@ def reporting_failures(as_json: bool, workspace: Workspace | None = None) -> Ite
 
 @contextmanager
 def session(
-    path: Path, overrides: list[str] | None, as_json: bool, *, writes: bool = True
+    path: Path,
+    overrides: list[str] | None,
+    as_json: bool,
+    *,
+    writes: bool = True,
+    cluster: Path | None = None,
 ) -> Iterator[Session]:
-    workspace = Workspace.at(path)
+    """With a cluster file, the study's runs and models are on that cluster's MLflow."""
+    workspace, overrides = Workspace.at(path), list(overrides or [])
     with reporting_failures(as_json, workspace), ExitStack() as stack:
-        study = load_study(workspace.study_file, overrides or [])
-        os.environ[OVERRIDES_VARIABLE] = json.dumps(overrides or [])
+        settings = load_cluster(cluster) if cluster else None
+        if settings:
+            overrides.append(f"mlflow={json.dumps(settings.mlflow.url)}")
+            os.environ[S3_ENDPOINT_VARIABLE] = settings.s3.url
+        study = load_study(workspace.study_file, overrides)
+        os.environ[OVERRIDES_VARIABLE] = json.dumps(overrides)
         if writes:
             protect_users_files(study, workspace)
             try:
@@ -83,7 +97,7 @@ def session(
                 raise SlidegateError(f"Another command is working in {workspace.folder}.") from None
         stack.enter_context(showing_progress(workspace.log))
         stack.enter_context(explained(workspace))
-        yield Session(workspace, study)
+        yield Session(workspace, study, settings)
 
 
 def finish(result: Section, as_json: bool) -> None:

@@ -8,6 +8,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from slidegate.errors import AuditError, InputError, NotPassedError, SlidegateError
 from slidegate.files import write_text
+from slidegate.interrupts import interrupt_on_sigterm
 from slidegate.study.workspace import Workspace
 
 P = ParamSpec("P")
@@ -20,6 +21,7 @@ def call(
     step: Callable[Concatenate[Workspace, P], R], study: str, *args: P.args, **kwargs: P.kwargs
 ) -> R:
     """Run a step in a child process, and leave the reason if it fails."""
+    interrupt_on_sigterm()
     workspace = Workspace.at(study)
     try:
         with explained(workspace):

@@ -36,7 +36,8 @@ class Workspace:
     def outputs(self) -> list[Path]:
         """What the steps replace when they run."""
         tables = [self.listing, self.manifest, self.labels, self.attributes, self.splits]
-        reports = [self.reports / name for name in ("audit", "slides", "comparison", "gate")]
+        names = ("audit", "slides", "tissue", "comparison", "gate", "evaluation")
+        reports = [self.reports / name for name in names]
         return [
             *tables,
             self.data / "tables",

@@ -1,0 +1,137 @@
+"""The cluster file. It names secrets, variables and token files, and never holds a password."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    StringConstraints,
+    ValidationError,
+    model_validator,
+)
+
+from slidegate.errors import InputError
+from slidegate.study.base import Section, problems_of
+from slidegate.study.yaml_text import parse_yaml
+
+S3_ENDPOINT_VARIABLE = "AWS_ENDPOINT_URL_S3"
+
+
+def _address(url: str) -> str:
+    # A ValueError of ours does not repeat the input, which may hold a password.
+    parts = urlsplit(url)
+    if "@" in url or parts.query or parts.fragment:
+        raise ValueError("give the address alone: logins belong in the environment or a secret")
+    if parts.scheme not in {"http", "https"} or not parts.hostname or parts.port == 0:
+        raise ValueError("give an address that starts with http:// or https://")
+    return url.rstrip("/")
+
+
+def _variable(name: str) -> str:
+    if not (name.isidentifier() and name.isupper()):
+        raise ValueError("give the name of an environment variable, in capitals, not its value")
+    return name
+
+
+Address = Annotated[str, AfterValidator(_address)]
+Variable = Annotated[str, AfterValidator(_variable)]
+KubernetesName = Annotated[
+    str, StringConstraints(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$", max_length=63)
+]
+
+
+class Server(Section):
+    url: Address
+    """As this machine reaches it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_url(cls, data: Any) -> Any:
+        return {"url": data} if isinstance(data, str) else data
+
+
+class Kubeflow(Server):
+    token_file: str | None = None
+    token_variable: Variable | None = None
+    cookie_variable: Variable | None = None
+    """Holds a session cookie, as `name=value`."""
+    ca_file: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_login(self) -> Self:
+        if sum(map(bool, (self.token_file, self.token_variable, self.cookie_variable))) > 1:
+            raise ValueError("give one of token_file, token_variable and cookie_variable")
+        return self
+
+
+class Mlflow(Server):
+    in_cluster: Address = "http://mlflow:5000"
+    secret: KubernetesName | None = "slidegate-mlflow"
+    """Holds MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."""
+
+
+class S3(Server):
+    in_cluster: Address = "http://minio:9000"
+    secret: KubernetesName | None = "slidegate-s3"
+    """Holds AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."""
+    prefix: Annotated[str, StringConstraints(pattern=r"^s3://[\w.-]+(/[\w.-]+)*/?$")] = (
+        "s3://slidegate"
+    )
+    """Where submissions, their results and their data versions go."""
+
+
+class Volume(Section):
+    claim: KubernetesName = "slidegate-studies"
+    path: Annotated[str, StringConstraints(pattern=r"^(/[\w-][\w.-]*)+/?$")] = "/studies"
+    """Where every pod mounts it."""
+
+
+class Ray(Section):
+    """Where embedding and training run: a KubeRay RayJob of this size, or a standing cluster."""
+
+    address: Address | None = None
+    """The Jobs API of a standing cluster, as the pods reach it."""
+    secret: KubernetesName | None = None
+    """Holds that cluster's RAY_AUTH_TOKEN."""
+    workers: PositiveInt = 1
+    gpus: int = Field(1, ge=0)
+    """For each worker, as are `cpus` and `memory_gb`."""
+    cpus: PositiveInt = 16
+    memory_gb: PositiveInt = 64
+    hours: PositiveFloat = 48
+    """The longest that one job may take, waiting included."""
+
+
+class Cluster(Section):
+    kubeflow: Kubeflow
+    image: Annotated[str, StringConstraints(pattern=r"^\w[\w./:@-]*$")]
+    mlflow: Mlflow
+    s3: S3
+    namespace: KubernetesName = "slidegate"
+    service_account: KubernetesName = "slidegate-pipeline"
+    volume: Volume = Volume()
+    ray: Ray = Ray()
+
+
+def load_cluster(path: Path) -> Cluster:
+    if not path.is_file():
+        raise InputError(f"There is no cluster file at {path}.")
+    settings = parse_yaml(path.read_bytes(), path)
+    if not isinstance(settings, dict):
+        raise InputError(f"{path} should hold the keys 'kubeflow', 'image', 'mlflow' and 's3'.")
+    try:
+        cluster = Cluster.model_validate(settings)
+    except ValidationError as error:
+        raise InputError(
+            "\n".join(f"{path.name}: {problem}" for problem in problems_of(error))
+        ) from None
+    files = {
+        key: str(path.absolute().parent / Path(name).expanduser())
+        for key in ("token_file", "ca_file")
+        if (name := getattr(cluster.kubeflow, key))
+    }
+    return cluster.model_copy(update={"kubeflow": cluster.kubeflow.model_copy(update=files)})
