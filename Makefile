@@ -2,8 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 MINIO := .tools/minio/bin/minio
+CLUSTER_TOOLS := .tools/cluster/bin/kube-apiserver
+IMAGE ?= slidegate:0.1.0
+BUILDER ?= docker build
 
-.PHONY: install demo test test-unit lint lock
+.PHONY: install demo test test-unit test-cluster test-long bench image lint lock
 
 install: $(INSTALLED)
 
@@ -14,19 +17,34 @@ $(INSTALLED): requirements.lock pyproject.toml
 	$(BIN)/python -m compileall -q src components pipelines
 	touch $@
 
-# Without MinIO the S3 tests are skipped, or fail when CI=true.
-$(MINIO):
+# The tests that lack one of these programs are skipped, or fail when CI=true.
+$(MINIO): PACKAGES := minio-server
+$(CLUSTER_TOOLS): PACKAGES := docker-compose etcd kubernetes-client kubernetes-server kustomize postgresql
+$(MINIO) $(CLUSTER_TOOLS):
 	-command -v micromamba > /dev/null && micromamba create --yes --quiet \
-		--prefix $(CURDIR)/.tools/minio --channel conda-forge minio-server
+		--prefix $(abspath $(@D)/..) --channel conda-forge $(PACKAGES)
 
 demo: install
 	$(BIN)/slidegate demo
 
 test: install $(MINIO)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 10
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 10 -m "not long" --ignore tests/cluster
 
 test-unit: install $(MINIO)
 	$(BIN)/pytest tests/unit
+
+test-long: install $(MINIO)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 10 -m long --ignore tests/cluster
+
+test-cluster: install $(MINIO) $(CLUSTER_TOOLS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10 tests/cluster
+
+bench: install
+	$(BIN)/pip install --quiet --requirement benchmarks/requirements.txt
+	$(BIN)/python benchmarks/all.py
+
+image:
+	$(BUILDER) $(BUILD_OPTIONS) --file infra/Dockerfile --tag $(IMAGE) .
 
 lint: install
 	$(BIN)/ruff check
