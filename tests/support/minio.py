@@ -7,6 +7,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import boto3
 import pytest
 import requests
 
@@ -58,6 +59,19 @@ def running_minio(folder):
     finally:
         server.kill()
         server.wait()
+
+
+def make_bucket(environment, name):
+    """Returns a client of the server that `running_minio` gave this environment for."""
+    client = boto3.client(
+        "s3",
+        endpoint_url=environment["AWS_ENDPOINT_URL"],
+        aws_access_key_id=ACCESS_KEY,
+        aws_secret_access_key=SECRET_KEY,
+        region_name=environment["AWS_DEFAULT_REGION"],
+    )
+    client.create_bucket(Bucket=name)
+    return client
 
 
 def _wait_until_ready(server, address, log):

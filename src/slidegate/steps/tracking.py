@@ -1,6 +1,7 @@
 """A sweep in MLflow: a parent run, and a child for each trial."""
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from types import TracebackType
 from typing import Self
 
@@ -14,6 +15,14 @@ from slidegate.study.workspace import Workspace
 from slidegate.training.trials import Trial
 
 PARENT_TAG = "mlflow.parentRunId"
+COMPARED = {"compared": "true"}
+_SWEEP = {"kind": "sweep"}
+
+
+def newest_sweep(store: Store, **tags: str) -> Run | None:
+    """The sweep that was asked for last, which may have been trained long before."""
+    runs = store.find_runs(**_SWEEP, **tags)
+    return max(runs, key=lambda run: run.tags["requested"], default=None)
 
 
 class SweepLog:
@@ -27,15 +36,21 @@ class SweepLog:
         self._common = {
             "data_version": workspace.data_version(),
             "code_version": code_version(),
-            "workspace": key_of(str(workspace.folder)),
+            "workspace": key_of(str(workspace.trials.resolve())),
         }
-        # This folder is locked, so a run of its that is still going was killed.
+        link = workspace.kubeflow_link
+        origin = {"kubeflow_run": link.read_text(encoding="utf-8")} if link.exists() else {}
+        self._common |= origin
+        # These trials are locked, so a run of theirs that is still going was killed.
         store.end_abandoned_runs(workspace=self._common["workspace"])
         pixel_sizes = list(load_csv(workspace.attributes)["mpp"])
         key = key_of([(trial.name, trial.key) for trial in self._trials], pixel_sizes)
         found = [run for run in store.find_runs(sweep=key) if self._is_ours(run, ensembles)]
         self.tags = found[0].tags if found else {}
         self.run_id = found[0].id if found else self._create_parent(key)
+        self.set_tags(
+            **origin, requested=datetime.now(UTC).isoformat(timespec="microseconds"), **_SWEEP
+        )
         self._was_finished = bool(found) and found[0].finished
         children = store.find_runs(**{PARENT_TAG: self.run_id})
         self._logged = {child.tags["trial"] for child in children if child.finished}

@@ -102,7 +102,21 @@ class Workspace:
 
     @property
     def latest_sweep(self) -> Path:
-        return self.trials / "latest.json"
+        """Linked trials are shared with other folders, each of which has a sweep of its own."""
+        return (self.folder if self.trials.is_symlink() else self.trials) / "latest.json"
+
+    @property
+    def submission(self) -> Path:
+        """Only in the workspace of a run on a cluster, as is `kubeflow_link`."""
+        return self.state / "submission.json"
+
+    @property
+    def kubeflow_link(self) -> Path:
+        return self.state / "kubeflow-link.txt"
+
+    def cluster_reports(self, run_id: str) -> Path:
+        """What was fetched of a run on a cluster."""
+        return self.reports / "cluster" / run_id
 
     @property
     def reports(self) -> Path:

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import typer
 
-from slidegate.cli.options import AsJson, Overrides, Restored, StudyPath
+from slidegate.cli.options import AsJson, Cluster, Overrides, Restored, StudyPath
+from slidegate.errors import InputError
 
 app = typer.Typer()
 
@@ -62,5 +63,29 @@ _add_data_step("validate", "Read and audit the labels. Needs no slides.")
 _add_data_step("split", "Split the internal patients.")
 _add_later_step("embed", "Tile and embed the slides that have no bag yet.")
 _add_later_step("train", "Train the model and its ablations, and choose the candidate.")
-_add_later_step("compare", "Compare the variants, and write the report.")
+
+
+@app.command()
+def compare(
+    study: StudyPath,
+    overrides: Overrides = None,
+    restored: Restored = False,
+    cluster: Cluster = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare the variants, and write the report. With --cluster, fetch the newest one."""
+    from slidegate.cli.session import finish, session
+
+    if cluster is None:
+        _step("compare", study, overrides, as_json, restored=restored)
+        return
+    with session(study, overrides, as_json, writes=False, cluster=cluster) as opened:
+        if restored:
+            raise InputError("Give --restored or --cluster, not both.")
+        from slidegate.steps.compare import newest_comparison
+
+        result = newest_comparison(opened.study, opened.workspace)
+    finish(result, as_json)
+
+
 _add_later_step("gate", "Judge the candidate on the external cohorts.")
