@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from slidegate.backends.kuberay_pods import REQUEST_SECONDS, Pods
 from slidegate.backends.kuberay_spec import GROUP, PLURAL, VERSION, Pod, RayJob, manifest
 from slidegate.errors import SlidegateError
+from slidegate.interrupts import interrupt_on_sigterm
 
 __all__ = ["Pod", "RayJob", "run_ray_job"]
 
@@ -35,12 +36,13 @@ class _RefusedError(SlidegateError):
 def run_ray_job(job: RayJob) -> None:
     """Print the job's log until it ends. Call from the main thread: SIGTERM acts as Ctrl-C."""
     running = _Running(job)
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    before = signal.getsignal(signal.SIGTERM)
+    interrupt_on_sigterm()
     try:
         running.create()
         running.follow()
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # It is being removed already.
         running.remove()
         signal.signal(signal.SIGTERM, before)
 
@@ -50,7 +52,7 @@ class _Running:
         from kubernetes import client
 
         connection = _connect()
-        self.job, self.started = job, time.monotonic()
+        self.job, self.started, self.exists = job, time.monotonic(), False
         self.api = client.CustomObjectsApi(connection)
         self.pods = Pods(client.CoreV1Api(connection), job)
 
@@ -61,7 +63,7 @@ class _Running:
         while True:
             try:
                 # Otherwise an older KubeRay would drop the fields it lacks, authentication too.
-                _patiently(partial(create, field_validation="Strict"))
+                self._patiently(partial(create, field_validation="Strict"))
                 break
             except _RefusedError as error:
                 if error.status == HTTPStatus.NOT_FOUND:
@@ -74,7 +76,7 @@ class _Running:
                 raise SlidegateError(f"An earlier Ray job, {self.job.name}, cannot be removed.")
             self._delete(OUTAGE_SECONDS)
             time.sleep(POLL_SECONDS)
-        self.started = time.monotonic()
+        self.started, self.exists = time.monotonic(), True
         print(f"Started the Ray job {self.job.name}.", flush=True)
 
     def follow(self) -> None:
@@ -82,7 +84,7 @@ class _Running:
         while True:
             found = self._read()
             status, elapsed = found.get("status", {}), time.monotonic() - self.started
-            _patiently(self.pods.look)
+            self._patiently(self.pods.look)
             if status.get("jobDeploymentStatus") in _ENDED:
                 break
             if elapsed > job.deadline_seconds:
@@ -90,8 +92,7 @@ class _Running:
             has_run = has_run or bool(status.get("jobStatus"))
             if not has_run and elapsed > job.start_seconds:
                 raise self._failure(f"did not start in {job.start_seconds:,} s.", *_delays(status))
-            if found["spec"]["activeDeadlineSeconds"] < elapsed + LEASE_SECONDS * 0.9:
-                self._set_deadline(min(round(elapsed) + LEASE_SECONDS, job.deadline_seconds))
+            self._renew(found["spec"]["activeDeadlineSeconds"], elapsed)
             time.sleep(POLL_SECONDS)
         # A job that someone stopped is "Complete" too.
         if (status["jobDeploymentStatus"], status.get("jobStatus")) != ("Complete", "SUCCEEDED"):
@@ -102,27 +103,30 @@ class _Running:
         try:
             self._delete(_REMOVAL_SECONDS)
         except SlidegateError as error:
-            print(f"{self.job.name} is left to end at its deadline. {error}", flush=True)
+            if self.exists:
+                print(f"{self.job.name} is left to end at its deadline. {error}", flush=True)
 
     def _read(self) -> Any:
         get = partial(self._request, self.api.get_namespaced_custom_object, self.job.name)
         try:
-            return _patiently(get)
+            return self._patiently(get)
         except _RefusedError as error:
             if error.status == HTTPStatus.NOT_FOUND:
                 raise self._failure("was deleted before it finished.") from error
             raise
 
-    def _set_deadline(self, seconds: int) -> None:
-        patch = self.api.patch_namespaced_custom_object
-        change = {"spec": {"activeDeadlineSeconds": seconds}}
-        _patiently(partial(self._request, patch, self.job.name, change))
+    def _renew(self, current: int, elapsed: float) -> None:
+        limit = self.job.deadline_seconds
+        if current < min(elapsed + LEASE_SECONDS * 0.9, limit):
+            patch = self.api.patch_namespaced_custom_object
+            change = {"spec": {"activeDeadlineSeconds": min(round(elapsed) + LEASE_SECONDS, limit)}}
+            self._patiently(partial(self._request, patch, self.job.name, change))
 
     def _delete(self, patience: float) -> None:
         delete = partial(self._request, self.api.delete_namespaced_custom_object, self.job.name)
         try:
             # In the foreground, so that the name is free only when the pods have gone.
-            _patiently(partial(delete, propagation_policy="Foreground"), patience)
+            self._patiently(partial(delete, propagation_policy="Foreground"), patience)
         except _RefusedError as error:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
@@ -130,6 +134,28 @@ class _Running:
     def _request(self, method: Callable[..., T], *arguments: object, **options: object) -> T:
         place = (GROUP, VERSION, self.job.namespace, PLURAL)
         return method(*place, *arguments, **options, _request_timeout=REQUEST_SECONDS)
+
+    def _patiently(self, request: Callable[[], T], seconds: float | None = None) -> T:
+        """Repeat a request for as long as the API server is away or overloaded."""
+        from kubernetes.client import ApiException
+        from urllib3.exceptions import HTTPError
+
+        passing = {HTTPStatus.TOO_MANY_REQUESTS}
+        if self.exists:  # A server that has just restarted knows no accounts yet.
+            passing |= {HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN}
+        end = time.monotonic() + (seconds or OUTAGE_SECONDS)
+        while True:
+            try:
+                return request()
+            except ApiException as error:
+                problem = _message(error)
+                if 400 <= error.status < 500 and error.status not in passing:
+                    raise _RefusedError(error.status, problem) from error
+            except HTTPError as error:
+                problem = str(error)
+            if time.monotonic() > end:
+                raise SlidegateError(f"The Kubernetes API server does not answer: {problem}")
+            time.sleep(POLL_SECONDS)
 
     def _failure(self, what: str, *details: str) -> SlidegateError:
         lines = [f"The Ray job {self.job.name} {what}", *details, *self.pods.troubles]
@@ -149,26 +175,6 @@ def _connect() -> Any:
     except config.ConfigException as error:
         raise SlidegateError(f"There are no credentials for Kubernetes: {error}") from error
     return client.ApiClient(settings)
-
-
-def _patiently(request: Callable[[], T], seconds: float | None = None) -> T:
-    """Repeat a request for as long as the API server is away or overloaded."""
-    from kubernetes.client import ApiException
-    from urllib3.exceptions import HTTPError
-
-    end = time.monotonic() + (seconds or OUTAGE_SECONDS)
-    while True:
-        try:
-            return request()
-        except ApiException as error:
-            problem = _message(error)
-            if 400 <= error.status < 500 and error.status != HTTPStatus.TOO_MANY_REQUESTS:
-                raise _RefusedError(error.status, problem) from error
-        except HTTPError as error:
-            problem = str(error)
-        if time.monotonic() > end:
-            raise SlidegateError(f"The Kubernetes API server does not answer: {problem}")
-        time.sleep(POLL_SECONDS)
 
 
 def _message(error: Any) -> str:
