@@ -29,7 +29,7 @@ from slidegate.backends.s3 import SlideCache
 from slidegate.features.bags import StoredBag
 from slidegate.features.networks import TileNetwork
 from slidegate.features.recipes import pin_encoder
-from slidegate.features.store import Extraction, FeatureStore
+from slidegate.features.store import Extraction, FeatureStore, Weights
 from slidegate.hardware import best_device, has_fast_bfloat16
 from slidegate.slides.grid import plan_tiles
 from slidegate.slides.opening import open_slide
@@ -99,7 +99,7 @@ def with_slidegate(pool, workers: int, features: FeatureSet, path: Path, slides:
     started = time.perf_counter()
     chunks = [jobs[worker::workers] for worker in range(workers)]
     entries = [
-        entry for chunk in pool.map(partial(embed_chunk, features), chunks) for entry in chunk
+        entry for chunk in pool.map(partial(embed_chunk, (features,)), chunks) for (entry,) in chunk
     ]
     assert {entry.status for entry in entries} == {"ok"}, entries
     return time.perf_counter() - started
@@ -134,7 +134,7 @@ def main() -> None:
                 plan = plan_tiles(slide, extraction.tiles)
             places, slides = squares(plan, together=False), workers * arguments.slides
             with TemporaryDirectory() as folder:
-                features = FeatureSet(FeatureStore(Path(folder)), 1, extraction, weights)
+                features = FeatureSet(FeatureStore(Path(folder)), 1, extraction, Weights(weights))
                 with_slidegate(pool, workers, features, path, workers)
                 ours = slides * len(places) / with_slidegate(pool, workers, features, path, slides)
                 bag = StoredBag(next(Path(folder).glob("*.h5"))).load()

@@ -13,7 +13,7 @@ from slidegate.training.loop import Trainer
 from tests.support import bags
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-MODELS = ["m3c2", "abmil", "clam", "transmil", "minet_max", "logistic"]
+MODELS = ["m3c2", "multi_attention", "abmil", "clam", "transmil", "minet_max", "logistic"]
 
 
 def trainer(name, **settings):

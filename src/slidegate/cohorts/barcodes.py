@@ -1,4 +1,4 @@
-"""What a TCGA barcode, such as TCGA-12-0618-01Z-00-DX1, says about a slide."""
+"""What a TCGA barcode, such as TCGA-12-XXXX-01Z-00-DX1, says about a slide."""
 
 import pandas as pd
 

@@ -1,6 +1,6 @@
-"""From slides to features. One thread decodes, on into the next slide, while the encoder runs."""
+"""From slides to features. One thread decodes, on into the next slide, while the networks run."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,13 +15,16 @@ from slidegate.errors import SlidegateError
 from slidegate.features.encoder import TileEncoder
 from slidegate.slides.grid import TilePlan, plan_tiles
 from slidegate.slides.opening import open_slide
-from slidegate.slides.problems import SlideProblem, unreadable
+from slidegate.slides.problems import SlideProblem
 from slidegate.slides.reading import TileGroup, read_tiles
+from slidegate.slides.units import Integers
 from slidegate.study.tiles import Tiles
 from slidegate.threads import read_ahead
 
-_MOST_DAMAGED = 0.25
 _BATCHES_AHEAD = 8
+
+Rows = Integers
+"""For each image: a row of the plan's coords, or ~row of its contexts."""
 
 
 @dataclass(frozen=True)
@@ -45,38 +48,56 @@ class Embedded:
     problem: SlideProblem | None = None
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
     attributes: dict[str, Any] = field(default_factory=dict)
-    # For each image sent to the encoder: a row of the plan's coords, or ~row of its contexts.
-    _rows: list[int] = field(default_factory=list)
 
 
-def embed_slides(
-    slides: Iterable[SlideInput], tiles: Tiles, encoder: TileEncoder, *, threads: int = 1
-) -> Iterator[Embedded]:
-    """Yield an outcome for each slide, in order. No batch spans two, so none affects another."""
-    features: list[Tensor] = []
-    batches = (batch for slide in slides for batch in _decode(slide, tiles, encoder, threads))
-    for outcome, pixels in read_ahead(batches, ahead=_BATCHES_AHEAD):
-        if pixels is not None:
-            features.append(encoder(pixels, outcome.slide.views))
-            continue
-        if outcome.plan and not outcome.problem:
-            _assemble(outcome, outcome.plan, features)
-        features = []
-        yield outcome
+def decode_slides(
+    slides: Iterable[SlideInput], tiles: Tiles, encoder: TileEncoder
+) -> Iterator[tuple[Embedded, tuple[Tensor, Rows] | None]]:
+    """Yield each slide's batches, then None. No batch spans two, so none affects another."""
+    batches = (batch for slide in slides for batch in _decode(slide, tiles, encoder))
+    return read_ahead(batches, ahead=_BATCHES_AHEAD)
+
+
+class Feed:
+    """One slide's images on their way through an encoder, which is fastest on full batches."""
+
+    def __init__(self, encoder: TileEncoder, views: int) -> None:
+        self._encoder, self._views = encoder, views
+        self._waiting: list[Tensor] = []
+        self._features: list[Tensor] = []
+        self.rows: list[int] = []
+        self.precision = encoder.precision
+
+    def add(self, pixels: Tensor, rows: Rows) -> None:
+        self.rows += rows.tolist()
+        self._waiting.append(pixels)
+        if sum(map(len, self._waiting)) >= self._encoder.batch_size:
+            self._run()
+
+    def features(self) -> NDArray[np.float16]:
+        """(views, rows, D)"""
+        if sum(map(len, self._waiting)):
+            self._run()
+        return torch.cat(self._features, dim=1).cpu().numpy()
+
+    def _run(self) -> None:
+        pixels = torch.cat(self._waiting) if self._waiting[1:] else self._waiting[0]
+        batch, *self._waiting = pixels.split(self._encoder.batch_size)
+        self._features.append(self._encoder(batch, self._views))
 
 
 def _decode(
-    source: SlideInput, tiles: Tiles, encoder: TileEncoder, threads: int
-) -> Iterator[tuple[Embedded, Tensor | None]]:
-    """Yield batches of pixels, then None."""
+    source: SlideInput, tiles: Tiles, encoder: TileEncoder
+) -> Iterator[tuple[Embedded, tuple[Tensor, Rows] | None]]:
     outcome = Embedded(source)
+    threads = torch.get_num_threads() if encoder.device.type == "cuda" else 1
     try:
         with source.locate() as path, open_slide(path, source.mpp) as slide:
             outcome.plan = plan_tiles(slide, tiles)
             outcome.attributes |= {"mpp": slide.mpp, "mpp_source": slide.mpp_source}
-            images = _images(read_tiles(slide, outcome.plan, threads), outcome._rows)
-            for pixels in _batched(images, tiles.size, encoder):
-                yield outcome, pixels
+            images = _images(read_tiles(slide, outcome.plan, threads))
+            for batch in _batched(images, (tiles.size, tiles.size, 3), encoder):
+                yield outcome, batch
     except SlideProblem as problem:
         outcome.problem = problem
     except (SlidegateError, OSError) as error:
@@ -84,56 +105,23 @@ def _decode(
     yield outcome, None
 
 
-def _images(groups: Iterable[TileGroup], rows: list[int]) -> Iterator[NDArray[np.uint8]]:
+def _images(groups: Iterable[TileGroup]) -> Iterator[tuple[NDArray[np.uint8], int]]:
     for group in groups:
-        rows += group.indices.tolist()
-        yield from group.tiles
+        yield from zip(group.tiles, group.indices.tolist(), strict=True)
         if group.context is not None and group.context_row is not None:
-            rows.append(~group.context_row)
-            yield group.context
+            yield group.context, ~group.context_row
 
 
 def _batched(
-    images: Iterator[NDArray[np.uint8]], size: int, encoder: TileEncoder
-) -> Iterator[Tensor]:
-    shape, pinned = (encoder.batch_size, size, size, 3), encoder.device.type == "cuda"
+    images: Iterator[tuple[NDArray[np.uint8], int]], shape: Sequence[int], encoder: TileEncoder
+) -> Iterator[tuple[Tensor, Rows]]:
+    pinned = encoder.device.type == "cuda"
     while True:
-        batch = torch.empty(shape, dtype=torch.uint8, pin_memory=pinned)
-        filled = 0
-        for slot, image in zip(batch.numpy(), images, strict=False):
+        batch = torch.empty(encoder.batch_size, *shape, dtype=torch.uint8, pin_memory=pinned)
+        rows = []
+        for slot, (image, row) in zip(batch.numpy(), images, strict=False):
             slot[...] = image
-            filled += 1
-        if not filled:
+            rows.append(row)
+        if not rows:
             return
-        yield batch[:filled]
-
-
-def _assemble(outcome: Embedded, plan: TilePlan, batches: list[Tensor]) -> None:
-    rows = np.array(outcome._rows, dtype=np.int64)
-    kept, contexts = rows[rows >= 0], ~rows[rows < 0]
-    damaged = len(plan.coords) - len(kept)
-    if damaged > _MOST_DAMAGED * len(plan.coords):
-        outcome.problem = unreadable(f"{damaged} of its {len(plan.coords)} tiles are damaged")
-        return
-    features = torch.cat(batches, dim=1).cpu().numpy()
-    if not np.isfinite(features).all():
-        message = "The encoder's output overflowed. Set `encoder.precision: float32`."
-        outcome.problem = SlideProblem("unreadable", message)
-        return
-    parts = {"features": features[:, rows >= 0]}
-    outcome.arrays["coords"] = plan.coords[kept]
-    if plan.context_index is not None and plan.context_coords is not None:
-        parts["context_features"] = features[:, rows < 0]
-        outcome.arrays["context_coords"] = plan.context_coords[contexts]
-        outcome.arrays["context_index"] = np.searchsorted(contexts, plan.context_index[kept])
-    for name, views in parts.items():
-        outcome.arrays |= {name: views[0]} | (
-            {f"{name}_views": views[1:]} if len(views) > 1 else {}
-        )
-    outcome.attributes |= {
-        "tile_mpp": plan.mpp,
-        "tile_size_level0": plan.tile_size_level0,
-        "tiles": len(kept),
-        "damaged_tiles": damaged,
-        "views": len(features),
-    }
+        yield batch[: len(rows)], np.array(rows)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from slidegate.features.bags import FORMAT_VERSION, read_attributes
 from slidegate.features.recipes import PinnedEncoder
+from slidegate.features.tissue import TissueFilter
 from slidegate.files import key_of, write_text
 from slidegate.slides.formats import READER_VERSION
 from slidegate.study.base import Section
@@ -23,12 +24,40 @@ class Extraction(Section):
     tiles: Tiles
     encoder: PinnedEncoder
     precision: Literal["auto", "float32"]
+    tissue: TissueFilter | None = None
 
     @property
     def key(self) -> str:
+        sorting = self.tissue and (
+            self.tissue.classifier.network.weights_sha256,
+            self.tissue.tumour,
+        )
+        tiles = self.tiles.model_dump()
+        return key_of(FORMAT_VERSION, READER_VERSION, tiles, self.encoder_key, sorting)
+
+    @property
+    def encoder_key(self) -> str:
         recipe = self.encoder.recipe.model_dump(exclude={"repository", "shareable"})
-        settings = self.tiles.model_dump(), recipe, self.encoder.weights_sha256, self.precision
-        return key_of(FORMAT_VERSION, READER_VERSION, *settings)
+        return key_of(recipe, self.encoder.weights_sha256, self.precision)
+
+    @property
+    def decoded_tiles(self) -> Tiles:
+        """Tumour can be anywhere, so its limit applies only once every tile has been seen."""
+        limit = None if self.tissue else self.tiles.limit
+        return self.tiles.model_copy(update={"keep": "tissue", "limit": limit})
+
+    @property
+    def decoding(self) -> str:
+        """Extractions of one study that share this can share their pass over a slide."""
+        return key_of(self.decoded_tiles.model_dump(), self.precision)
+
+
+@dataclass(frozen=True)
+class Weights:
+    """The files of an extraction's networks."""
+
+    encoder: Path
+    tissue: Path | None = None
 
 
 class Entry(Section):

@@ -6,17 +6,17 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 
 from slidegate import progress
 from slidegate.cohorts.matching import slide_id_of
 from slidegate.errors import InputError
 from slidegate.features.bags import Bag
-from slidegate.features.embedding import SlideInput, embed_slides
-from slidegate.features.encoder import TileEncoder
+from slidegate.features.embedding import SlideInput
+from slidegate.features.extractor import Extractor
 from slidegate.features.imports import import_features, require_alike
 from slidegate.features.recipes import published_weights
-from slidegate.features.store import OK, Extraction
+from slidegate.features.store import OK, Extraction, Weights
+from slidegate.features.tissue import TISSUE_FILE
 from slidegate.files import file_digest
 from slidegate.hardware import best_device
 from slidegate.inference.card import ENCODER_FILE, REFERENCE_FILE, Card
@@ -84,8 +84,7 @@ class Predictor:
         self, extraction: Extraction, paths: Iterable[Path], mpp: float | None
     ) -> Iterator[Bag | SlideProblem]:
         slides = [SlideInput.at(path, mpp) for path in paths]
-        threads = torch.get_num_threads() if best_device().type == "cuda" else 1
-        for embedded in embed_slides(slides, extraction.tiles, self._encoder, threads=threads):
+        for embedded in self._extractor.embed(slides):
             yield embedded.problem or Bag.of(embedded.arrays)
 
     def _imported(self, path: Path, context: Path | None) -> Bag | SlideProblem:
@@ -98,7 +97,7 @@ class Predictor:
         return Bag.of(found.arrays)
 
     @cached_property
-    def _encoder(self) -> TileEncoder:
+    def _extractor(self) -> Extractor:
         extraction = self.card.extraction
         assert extraction is not None
         weights = self.folder / ENCODER_FILE
@@ -110,5 +109,4 @@ class Predictor:
                     f"with (SHA-256 {extraction.encoder.weights_sha256}). Give that file as "
                     "`encoder.weights`."
                 )
-        exact = extraction.precision == "float32"
-        return TileEncoder(extraction.encoder, weights, size=extraction.tiles.size, exact=exact)
+        return Extractor(extraction, Weights(weights, self.folder / TISSUE_FILE))

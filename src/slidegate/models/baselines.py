@@ -90,18 +90,18 @@ class CLAM(ABMIL):
 
 
 class MINet(_Embedding):
-    """Wang et al. 2018: three layers on each tile, then the bag's maximum or mean."""
+    """Wang et al. 2018: three ever narrower layers on each tile, then the bag's maximum or mean."""
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         self.takes_maximum = blueprint.settings.name == "minet_max"
         self.layers = nn.Sequential(
-            *(
-                part
-                for _ in range(2)
-                for part in (nn.Linear(self.width, self.width), self.activation)
-            )
+            nn.Linear(self.width, self.width // 2),
+            self.activation,
+            nn.Linear(self.width // 2, self.width // 4),
+            self.activation,
         )
+        self.heads = linear_heads(blueprint.classes, self.width // 4)
 
     def forward(self, batch: Batch, lesson: Lesson | None = None) -> Output:
         tiles, layout = self.layers(self.embed(batch)), batch.layout

@@ -15,9 +15,11 @@ from slidegate.models.batch import Batch
 from slidegate.models.interface import BagModel, Blueprint, Lesson, Output
 from slidegate.models.layers import PerTask
 from slidegate.models.m3c2.model import M3C2
+from slidegate.models.multi_attention import MultiAttention
 
 _MODELS: dict[str, Callable[[Blueprint], BagModel]] = {
     "m3c2": M3C2,
+    "multi_attention": MultiAttention,
     "abmil": ABMIL,
     "clam": CLAM,
     "transmil": TransMIL,

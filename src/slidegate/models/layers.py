@@ -101,15 +101,15 @@ class TransformerBlock(nn.Module):
 class AttentionPool(nn.Module):
     """Ilse et al.'s pooling, which is M3C2's Eq. 2. CLAM gates it."""
 
-    def __init__(self, width: int, *, gated: bool = False) -> None:
+    def __init__(self, width: int, *, gated: bool = False, bias: bool = False) -> None:
         super().__init__()
-        self.v = nn.Linear(width, ATTENTION_WIDTH, bias=False)
+        self.v = nn.Linear(width, ATTENTION_WIDTH, bias=bias)
         self.gate = nn.Linear(width, ATTENTION_WIDTH) if gated else None
         self.w = nn.Linear(ATTENTION_WIDTH, 1, bias=False)
 
     def forward(self, tiles: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
         """Return the pooled vectors (B, width) and the tiles' weights (T,)."""
-        hidden = self.v(tiles).tanh()
+        hidden = self.v(tiles).tanh_()
         if self.gate is not None:
             hidden = hidden * self.gate(tiles).sigmoid()
         weights = layout.softmax(self.w(hidden)[:, 0])

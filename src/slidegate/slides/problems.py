@@ -13,6 +13,7 @@ Status = Literal[
     "too_small",
     "no_tissue",
     "no_stains",
+    "no_tumour",
 ]
 
 

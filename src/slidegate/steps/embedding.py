@@ -12,12 +12,14 @@ from slidegate import progress
 from slidegate.backends.ray import Cluster, WorkerError, ray_cluster
 from slidegate.cohorts.tables import load_csv, save_csv
 from slidegate.errors import InputError, SlidegateError
-from slidegate.features.store import MISSING, OK, Entry, FeatureStore
+from slidegate.features.store import MISSING, OK, Entry
+from slidegate.steps.contact_sheets import draw_contact_sheets
 from slidegate.steps.feature_sets import FeatureSet, feature_sets
 from slidegate.steps.importing import import_slides
 from slidegate.steps.slide_jobs import SlideJob, embed_chunk, slide_jobs
 from slidegate.steps.sources import checksums_of
 from slidegate.study.cohort import is_s3
+from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 
 _ACTIVITY = "Embedding slides"
@@ -27,38 +29,56 @@ _CHUNK_BYTES = 2 * 10**9
 _CPUS_PER_GPU_WORKER = 4
 _MOST_WORKERS_PER_GPU = 4
 _MOST_CPU_WORKERS_PER_NODE = 16
-_SHEET_SLIDES = 100
 
 
 def write_features(workspace: Workspace) -> None:
-    study, labels = workspace.resolved_study(), load_csv(workspace.labels)
-    jobs = slide_jobs(study, workspace)
-    tables, made = [], 0
+    study = workspace.resolved_study()
+    sets = list(dict.fromkeys(feature_sets(study, workspace).values()))
+    index, made = index_features(sets, study, workspace, list(study.cohorts))
+    if sets[0].extraction:
+        own = index[index["features"] == sets[0].key]
+        draw_contact_sheets(own, sets[0].store, workspace.reports / "slides", changed=made > 0)
+    save_csv(index, workspace.feature_index)
+    require_some_features(index)
+
+
+def index_features(
+    sets: list[FeatureSet], study: Study, workspace: Workspace, cohorts: list[str]
+) -> tuple[pd.DataFrame, int]:
+    """Make the bags that these cohorts lack. Returns a row per set and label row, and how many."""
+    labels = load_csv(workspace.labels).loc[lambda table: table["cohort"].isin(cohorts)]
+    jobs = [job for job in slide_jobs(study, workspace) if job.cohort in cohorts]
+    passes: dict[object, list[FeatureSet]] = {}
+    for own in sets:
+        passes.setdefault((own.extraction and own.extraction.decoding, own.views), []).append(own)
+
+    entries: dict[FeatureSet, dict[str, Entry]] = {}
+    made, internal = 0, set(study.named("internal"))
     with ExitStack() as stack:
         cluster = cache(
             lambda: stack.enter_context(ray_cluster(study.compute.address, study.compute.gpus))
         )
-        for number, features in enumerate(dict.fromkeys(feature_sets(study, workspace).values())):
-            internal = set(study.named("internal"))
-            own = [
-                replace(job, views=features.views if job.cohort in internal else 1) for job in jobs
-            ]
-            entries, new = _bring_up_to_date(features, own, workspace, cluster)
-            absent = Entry(slide_id="", status=MISSING, reason="No file matches this row.")
-            rows = [entries.get(slide_id, absent).model_dump() for slide_id in labels["slide_id"]]
-            table = pd.DataFrame(rows).assign(slide_id=labels["slide_id"])
-            tables.append(
-                pd.concat([labels[["cohort"]].assign(features=features.key), table], axis=1)
+        for together in passes.values():
+            views = together[0].views
+            asked = [replace(job, views=views) if job.cohort in internal else job for job in jobs]
+            entries |= {own: _stored_entries(own, asked) for own in together}
+            made += _bring_up_to_date(
+                {own: entries[own] for own in together}, asked, workspace, cluster
             )
-            made += new
-            if number == 0 and features.extraction:
-                _draw_contact_sheets(tables[0], features.store, workspace.reports / "slides", new)
+
+    absent = Entry(slide_id="", status=MISSING, reason="No file matches this row.")
+    tables = []
+    for own in sets:
+        rows = [entries[own].get(slide_id, absent).model_dump() for slide_id in labels["slide_id"]]
+        table = pd.DataFrame(rows, labels.index).assign(slide_id=labels["slide_id"])
+        tables.append(labels[["cohort"]].assign(features=own.key).join(table))
     index = pd.concat(tables)
-    save_csv(index, workspace.feature_index)
-    failed = (~index["status"].isin([OK, MISSING])).sum()
-    progress.finish(
-        _ACTIVITY, f"{made:,} new, {(index['status'] == OK).sum():,} in all, {failed:,} failed"
-    )
+    good, failed = (index["status"] == OK).sum(), (~index["status"].isin([OK, MISSING])).sum()
+    progress.finish(_ACTIVITY, f"{made:,} new bags, {good:,} in all, {failed:,} failed")
+    return index, made
+
+
+def require_some_features(index: pd.DataFrame) -> None:
     for (cohort, _), own in index.groupby(["cohort", "features"]):
         if not (own["status"] == OK).any():
             first = own.sort_values("status", key=lambda status: status == MISSING).iloc[0]
@@ -67,24 +87,39 @@ def write_features(workspace: Workspace) -> None:
             )
 
 
+def _stored_entries(features: FeatureSet, jobs: list[SlideJob]) -> dict[str, Entry]:
+    found = (features.store.lookup(job.slide_id, job.input_key, job.views) for job in jobs)
+    return {entry.slide_id: entry for entry in found if entry}
+
+
 def _bring_up_to_date(
-    features: FeatureSet, jobs: list[SlideJob], workspace: Workspace, cluster: Callable[[], Cluster]
-) -> tuple[dict[str, Entry], int]:
-    known = {
-        job.slide_id: features.store.lookup(job.slide_id, job.input_key, job.views) for job in jobs
-    }
-    entries = {slide_id: entry for slide_id, entry in known.items() if entry}
-    due = [job for job in jobs if job.slide_id not in entries]
-    _require_unchanged(due, workspace)
-    if features.extraction is None:
-        new = import_slides(features, due, [job for job in jobs if job.slide_id in entries])
-    else:
-        features.store.describe(features.extraction)
-        new = _embed(features, due, cluster) if due else iter([])
-    for done, entry in enumerate(new, start=1):
-        entries[entry.slide_id] = entry
-        progress.report(_ACTIVITY, done - 0.5, len(due), f"{done:,} of {len(due):,}")
-    return entries, sum(entries[job.slide_id].status == OK for job in due)
+    entries: dict[FeatureSet, dict[str, Entry]],
+    jobs: list[SlideJob],
+    workspace: Workspace,
+    cluster: Callable[[], Cluster],
+) -> int:
+    """Fill in the entries of sets that share their decoding. Returns how many bags are new."""
+    by_need: dict[tuple[FeatureSet, ...], list[SlideJob]] = {}
+    for job in jobs:
+        if lacking := tuple(own for own in entries if job.slide_id not in entries[own]):
+            by_need.setdefault(lacking, []).append(job)
+    first, made = next(iter(entries)), 0
+    if first.extraction is None:
+        by_need.setdefault((first,), [])  # Those imported before must still be alike.
+    for sets, due in by_need.items():
+        _require_unchanged(due, workspace)
+        new: Iterator[list[Entry]]
+        if first.extraction is None:
+            present = [job for job in jobs if job.slide_id in entries[first]]
+            new = ([entry] for entry in import_slides(first, due, present))
+        else:
+            new = _embed(sets, due, cluster)
+        for done, slide_entries in enumerate(new, start=1):
+            for own, entry in zip(sets, slide_entries, strict=True):
+                entries[own][entry.slide_id] = entry
+                made += entry.status == OK
+            progress.report(_ACTIVITY, done - 0.5, len(due), f"{done:,} of {len(due):,}")
+    return made
 
 
 def _require_unchanged(jobs: list[SlideJob], workspace: Workspace) -> None:
@@ -101,14 +136,17 @@ def _require_unchanged(jobs: list[SlideJob], workspace: Workspace) -> None:
 
 
 def _embed(
-    features: FeatureSet, jobs: list[SlideJob], start: Callable[[], Cluster]
-) -> Iterator[Entry]:
+    sets: tuple[FeatureSet, ...], jobs: list[SlideJob], start: Callable[[], Cluster]
+) -> Iterator[list[Entry]]:
+    for own in sets:
+        assert own.extraction is not None
+        own.store.describe(own.extraction)
     progress.report(_ACTIVITY, 0, len(jobs), "starting Ray")
     cluster = start()
     workers, gpus = embedding_workers(cluster.cpus, cluster.gpus, cluster.smallest_node)
     workers = min(workers, len(jobs))
     run = partial(
-        cluster.spread, partial(embed_chunk, features), cpus=cluster.cpus // workers, gpus=gpus
+        cluster.spread, partial(embed_chunk, sets), cpus=cluster.cpus // workers, gpus=gpus
     )
 
     crashed = []
@@ -120,7 +158,9 @@ def _embed(
     # A decoder can take its process down. One slide at a time shows whose fault that was.
     for (job,), result in run([[job] for job in crashed], retries=0):
         if isinstance(result, WorkerError):
-            yield Entry(slide_id=job.slide_id, status="unreadable", reason=str(result))
+            yield [Entry(slide_id=job.slide_id, status="unreadable", reason=str(result))] * len(
+                sets
+            )
         else:
             yield from _entries(result)
 
@@ -134,7 +174,7 @@ def embedding_workers(cpus: int, gpus: int, node_cpus: int) -> tuple[int, float]
     return min(cpus, _MOST_CPU_WORKERS_PER_NODE * cpus // node_cpus), 0
 
 
-def _entries(result: list[Entry] | SlidegateError) -> list[Entry]:
+def _entries(result: list[list[Entry]] | SlidegateError) -> list[list[Entry]]:
     if isinstance(result, SlidegateError):
         raise result
     return result
@@ -152,27 +192,3 @@ def _chunks(jobs: list[SlideJob], workers: int) -> Iterator[list[SlideJob]]:
             chunk, left = [], left - size
     if chunk:
         yield chunk
-
-
-def _draw_contact_sheets(index: pd.DataFrame, store: FeatureStore, folder: Path, new: int) -> None:
-    shown = index[index["status"] != MISSING]
-    listed, contents = folder / "slides.csv", shown[["cohort", "features", "slide_id", "status"]]
-    if not new and listed.exists() and load_csv(listed).equals(contents.reset_index(drop=True)):
-        return
-    from slidegate.slides.pictures import contact_sheet
-
-    for old in folder.glob("*.jpg"):
-        old.unlink()
-    folder.mkdir(parents=True, exist_ok=True)
-    for cohort, own in shown.groupby("cohort"):
-        items = [
-            (slide, store.picture(slide))
-            if status == OK and store.picture(slide).exists()
-            else (f"{slide}: {status}", None)
-            for slide, status in zip(own["slide_id"], own["status"], strict=True)
-        ]
-        for page, first in enumerate(range(0, len(items), _SHEET_SLIDES), start=1):
-            contact_sheet(items[first : first + _SHEET_SLIDES]).save(
-                folder / f"{cohort}-{page}.jpg"
-            )
-    save_csv(contents, listed)

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cache
-from pathlib import Path
 
 from slidegate.features.bags import FORMAT_VERSION
 from slidegate.features.imports import Provenance, require_alike
 from slidegate.features.recipes import pin_encoder
-from slidegate.features.store import Extraction, FeatureStore
+from slidegate.features.store import Extraction, FeatureStore, Weights
+from slidegate.features.tissue import TISSUE_FILE
 from slidegate.files import key_of
+from slidegate.steps.tissue_result import classifier_folder, tissue_filter
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 
@@ -18,7 +19,7 @@ class FeatureSet:
     store: FeatureStore
     views: int = 1
     extraction: Extraction | None = field(default=None, compare=False)
-    weights: Path | None = field(default=None, compare=False)
+    weights: Weights | None = field(default=None, compare=False)
     declared: Provenance | None = field(default=None, compare=False)
     """For imported features: what the study says of them."""
 
@@ -26,22 +27,30 @@ class FeatureSet:
     def key(self) -> str:
         return self.store.folder.name
 
+    @classmethod
+    def extracted(
+        cls, workspace: Workspace, extraction: Extraction, weights: Weights, views: int = 1
+    ) -> "FeatureSet":
+        return cls(FeatureStore(workspace.features / extraction.key), views, extraction, weights)
+
 
 def feature_sets(study: Study, workspace: Workspace) -> dict[str, FeatureSet]:
     variants = study.variants()
-    if declared := _declared(study):
-        store = FeatureStore(workspace.features / key_of(FORMAT_VERSION, declared.model_dump()))
-        return dict.fromkeys(variants, FeatureSet(store, declared=declared))
+    if imported := imported_set(study, workspace):
+        return dict.fromkeys(variants, imported)
 
     pin, sets = cache(pin_encoder), {}
     for name, variant in variants.items():
-        encoder = variant.encoder
-        pinned, weights = pin(
+        encoder, tiles = variant.encoder, variant.tiles
+        pinned, path = pin(
             encoder.name, workspace.locate(encoder.weights) if encoder.weights else None
         )
-        extraction = Extraction(tiles=variant.tiles, encoder=pinned, precision=encoder.precision)
-        store = FeatureStore(workspace.features / extraction.key)
-        sets[name] = FeatureSet(store, encoder.views, extraction, weights)
+        tissue = tissue_filter(study, workspace, tiles) if tiles.keep == "tumour" else None
+        extraction = Extraction(
+            tiles=tiles, encoder=pinned, precision=encoder.precision, tissue=tissue
+        )
+        weights = Weights(path, classifier_folder(workspace) / TISSUE_FILE if tissue else None)
+        sets[name] = FeatureSet.extracted(workspace, extraction, weights, encoder.views)
     # Variants that differ only in their views share bags, which hold the most that any needs.
     return {
         name: replace(
@@ -51,7 +60,7 @@ def feature_sets(study: Study, workspace: Workspace) -> dict[str, FeatureSet]:
     }
 
 
-def _declared(study: Study) -> Provenance | None:
+def imported_set(study: Study, workspace: Workspace) -> FeatureSet | None:
     declared = None
     for name, cohort in study.cohorts.items():
         if features := cohort.features:
@@ -61,4 +70,7 @@ def _declared(study: Study) -> Provenance | None:
             declared = require_alike(
                 declared or own, own, f"cohort '{name}'", "another cohort holds"
             )
-    return declared
+    if declared is None:
+        return None
+    store = FeatureStore(workspace.features / key_of(FORMAT_VERSION, declared.model_dump()))
+    return FeatureSet(store, declared=declared)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from slidegate.features.bags import StoredBag
 from slidegate.features.imports import Provenance
+from slidegate.features.tissue import TISSUE_FILE
 from slidegate.files import key_of, write_text
 from slidegate.inference.card import CARD_FILE, ENCODER_FILE, REFERENCE_FILE, Card, Fingerprints
 from slidegate.inference.familiarity import Reference, fit_reference, summary_of
@@ -24,9 +25,11 @@ def package(ensemble: Ensemble, data_version: str, folder: Path) -> None:
     if features.extraction and features.weights and features.extraction.encoder.recipe.shareable:
         from slidegate.features.networks import TileNetwork
 
-        TileNetwork(features.extraction.encoder.recipe, features.weights).save(
+        TileNetwork(features.extraction.encoder.recipe, features.weights.encoder).save(
             folder / ENCODER_FILE
         )
+    if features.weights and features.weights.tissue:
+        shutil.copyfile(features.weights.tissue, folder / TISSUE_FILE)
     reference, familiar_distances = _reference(ensemble)
     reference.save(folder / REFERENCE_FILE)
     first = trials[0].result()

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from slidegate.backends.s3 import SlideCache
 from slidegate.cohorts.manifest import combined_checksum
@@ -21,7 +21,8 @@ from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 
 if TYPE_CHECKING:
-    from slidegate.features.encoder import TileEncoder
+    from slidegate.features.embedding import Embedded
+    from slidegate.features.extractor import Extractor
 
 
 @dataclass(frozen=True)
@@ -82,49 +83,49 @@ def slide_jobs(study: Study, workspace: Workspace) -> list[SlideJob]:
     return jobs
 
 
-def embed_chunk(features: FeatureSet, jobs: list[SlideJob]) -> list[Entry]:
-    import torch
+def embed_chunk(sets: tuple[FeatureSet, ...], jobs: list[SlideJob]) -> list[list[Entry]]:
+    """Return each slide's entry in each set. The sets share their decoding."""
+    from slidegate.features.embedding import SlideInput
+    from slidegate.features.extractor import embed_together
 
-    from slidegate.features.embedding import SlideInput, embed_slides
-    from slidegate.slides.pictures import qc_picture
-
-    store, extraction = features.store, features.extraction
-    assert extraction is not None
     # After a crash, part of the chunk may be there already.
-    found = [store.lookup(job.slide_id, job.input_key, job.views) for job in jobs]
-    due = [job for job, entry in zip(jobs, found, strict=True) if entry is None]
-    entries = [entry for entry in found if entry]
+    found = [[own.store.lookup(j.slide_id, j.input_key, j.views) for own in sets] for j in jobs]
+    due = [job for job, entries in zip(jobs, found, strict=True) if not all(entries)]
+    done = [list(filter(None, entries)) for entries in found if all(entries)]
 
-    encoder, checksums = _encoder(features), {job.slide_id: job.checksum for job in due}
+    checksums = {job.slide_id: job.checksum for job in due}
     inputs = [SlideInput(partial(_located, job, checksums), job.mpp, job.views) for job in due]
-    threads = torch.get_num_threads() if encoder.device.type == "cuda" else 1
-    for job, outcome in zip(
-        due, embed_slides(inputs, extraction.tiles, encoder, threads=threads), strict=True
-    ):
+    for job, outcomes in zip(due, embed_together(_extractors(sets), inputs), strict=True):
         identity = {"slide_checksum": checksums[job.slide_id], "input_key": job.input_key}
-        if problem := outcome.problem:
-            entries.append(
-                Entry(
-                    slide_id=job.slide_id, status=problem.status, reason=problem.message, **identity
-                )
-            )
-            store.remember_failure(entries[-1])
-            continue
-        assert outcome.plan is not None
-        with atomic(store.picture(job.slide_id)) as temporary:
-            qc_picture(outcome.plan).save(temporary)
-        attributes = (
-            outcome.attributes
-            | identity
-            | {
-                "encoder": extraction.encoder.name,
-                "weights_sha256": extraction.encoder.weights_sha256,
-                "precision": encoder.precision,
-            }
+        done.append(
+            [_stored(*pair, job.slide_id, identity) for pair in zip(sets, outcomes, strict=True)]
         )
-        write_bag(store.bag(job.slide_id), outcome.arrays, attributes)
-        entries.append(entry_of(job.slide_id, attributes))
-    return entries
+    return done
+
+
+def _stored(
+    features: FeatureSet, outcome: "Embedded", slide_id: str, identity: dict[str, Any]
+) -> Entry:
+    from slidegate.slides.pictures import qc_picture
+    from slidegate.slides.tissue_map import tissue_map
+
+    store, arrays = features.store, outcome.arrays
+    tissue = features.extraction and features.extraction.tissue
+    store.picture(slide_id).unlink(missing_ok=True)
+    if outcome.plan and arrays:
+        with atomic(store.picture(slide_id)) as temporary:
+            if tissue:
+                found = arrays["tissue_coords"], arrays["tissue_classes"]
+                picture = tissue_map(outcome.plan, *found, tissue.classifier.classes, tissue.tumour)
+            else:
+                picture = qc_picture(outcome.plan)
+            picture.save(temporary)
+    if problem := outcome.problem:
+        entry = Entry(slide_id=slide_id, status=problem.status, reason=problem.message, **identity)
+        store.remember_failure(entry)
+        return entry
+    write_bag(store.bag(slide_id), arrays, outcome.attributes | identity)
+    return entry_of(slide_id, outcome.attributes | identity)
 
 
 @contextmanager
@@ -141,13 +142,10 @@ def _located(job: SlideJob, checksums: dict[str, str]) -> Iterator[Path]:
 
 
 @lru_cache(maxsize=1)
-def _encoder(features: FeatureSet) -> "TileEncoder":
-    from slidegate.features.encoder import TileEncoder
+def _extractors(sets: tuple[FeatureSet, ...]) -> list["Extractor"]:
+    """Kept, so that a worker loads its networks once."""
+    from slidegate.features.extractor import Extractor
 
-    extraction = features.extraction
-    assert extraction is not None
-    assert features.weights is not None
-    exact = extraction.precision == "float32"
-    return TileEncoder(
-        extraction.encoder, features.weights, size=extraction.tiles.size, exact=exact
-    )
+    return [
+        Extractor(own.extraction, own.weights) for own in sets if own.extraction and own.weights
+    ]

@@ -10,6 +10,7 @@ from slidegate.study.scheme import Spellings
 from slidegate.study.sources import SlideSource
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Url = Annotated[str, StringConstraints(pattern="^https?://")]
 Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{64}$", to_lower=True)]
 # Picks the rows in which every named column has one of its listed values.
 Where = dict[str, OneOrMore[str]]
@@ -21,7 +22,7 @@ class Table(Section):
     path: Text
     """A CSV, TSV or Excel file: local or on s3://."""
     sheet: str | None = None
-    url: Annotated[str, StringConstraints(pattern="^https?://")] | None = None
+    url: Url | None = None
     """Where to download the file from while it is absent."""
     sha256: Sha256 | None = None
 

@@ -40,7 +40,15 @@ class Encoder(Section):
 
 class Model(Section):
     name: Literal[
-        "m3c2", "abmil", "clam", "transmil", "minet_max", "minet_mean", "logistic", "constant"
+        "m3c2",
+        "multi_attention",
+        "abmil",
+        "clam",
+        "transmil",
+        "minet_max",
+        "minet_mean",
+        "logistic",
+        "constant",
     ] = "m3c2"
     width: int = Field(512, ge=32, le=2048, multiple_of=32)
     dropout: Share = 0.1

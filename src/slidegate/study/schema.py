@@ -21,6 +21,7 @@ from slidegate.study.overrides import expand_ablations, with_value
 from slidegate.study.rules import Rule
 from slidegate.study.scheme import UNKNOWN, Scheme
 from slidegate.study.tiles import Tiles
+from slidegate.study.tissue import Tissue
 
 ID_COLUMNS = ("patient_id", "slide_id", "sample_id", "hospital", "grade", "mpp")
 FULL = "full"
@@ -60,12 +61,14 @@ class Study(Section):
     labels: Scheme
     cohorts: dict[Name, Cohort] = Field(min_length=1)
     split: Split = Split()
+    tissue: Tissue | None = None
+    """The classifier that finds tumour tiles, for `tiles.keep: tumour`."""
     tiles: Tiles = Tiles()
     encoder: Encoder = Encoder()
     model: Model = Model()
     training: Training = Training()
     ablations: Annotated[dict[Name, dict[str, Any]], BeforeValidator(expand_ablations)] = {}
-    """Named sets of overrides, built-in suites (`paper`, `baselines`), or a list of both."""
+    """Named sets of overrides, suites (`paper`, `baselines`, `lmp1`), or a list of both."""
     compute: Compute = Compute()
     evaluation: Evaluation = Evaluation()
     gate: list[Rule] = []
@@ -129,6 +132,17 @@ class Study(Section):
                 and self.labels.tasks[rule.task].role in self.model.without
             ):
                 raise ValueError(f"gate: model.without leaves out '{rule.task}'")
+        return self
+
+    @model_validator(mode="after")
+    def _tumour_has_its_classifier(self) -> Self:
+        needed = any(variant.tiles.keep == "tumour" for variant in self.variants().values())
+        if needed and not self.tissue:
+            raise ValueError("tiles.keep is tumour, but there is no `tissue` section to find it")
+        if self.tissue and not needed:
+            raise ValueError("tissue: no bag uses this classifier. Set `tiles.keep: tumour`")
+        if needed and any(cohort.features for cohort in self.cohorts.values()):
+            raise ValueError("tiles.keep: tumour cannot be found in imported features")
         return self
 
     @field_validator("mlflow", "remote")

@@ -12,7 +12,10 @@ from slidegate.study.yaml_text import parse_yaml
 
 BUILT_IN = {path.stem: path for path in Path(__file__).with_name("schemes").glob("*.yaml")}
 UNKNOWN = "unknown"
-RESERVED = {"cohort", "patient_id", "slide_id", "sample_id", "hospital", "site", "mpp", "status"}
+RESERVED = {
+    *("cohort", "patient_id", "slide_id", "sample_id", "hospital", "site", "mpp", "status"),
+    *("distance", "unfamiliar", "disagrees", "reason", "slides", "scored"),
+}
 
 Spellings = dict[str, OneOrMore[str]]
 Role = Literal["marker", "histology", "diagnosis"]

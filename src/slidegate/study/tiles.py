@@ -15,6 +15,8 @@ class Tiles(Section):
     """Side of a tile in pixels, at every magnification."""
     mpp: OneOrMore[PositiveFloat] = Field([0.5, 1.0], min_length=1, max_length=2)
     """Micrometres per pixel: the tiles', then optionally their context's."""
+    keep: Literal["tissue", "tumour"] = "tissue"
+    """`tumour` keeps only the tiles that the study's `tissue` classifier calls so."""
     limit: PositiveInt | None = 2500
     """Most tiles in a bag, spread evenly over the tissue. `null` keeps all."""
     tolerance: float = Field(0.03, ge=0, le=0.25)

@@ -4,14 +4,19 @@ import numpy as np
 import pytest
 
 from slidegate.features.bags import StoredBag, write_bag
-from slidegate.features.embedding import SlideInput, embed_slides
+from slidegate.features.embedding import SlideInput
 from slidegate.features.recipes import pin_encoder
 from slidegate.features.store import Extraction
 from slidegate.slides.writing import write_slide
 from slidegate.study.tiles import Tiles
+from tests.support.extractors import extractor_of
 from tests.support.slides import cut, glass, openslide_pixels, spoil_tile, tissue
 
 TILES = Tiles(size=64, mpp=[1, 2])
+
+
+def embed_slides(slides, tiles):
+    return extractor_of(tiles).embed(slides)
 
 
 def slide_at(path, pixels=None):
@@ -30,7 +35,7 @@ def assert_rows_show_their_places(arrays, pixels, encoder):
 
 
 def test_each_row_holds_the_features_of_the_tile_at_its_coordinates(tmp_path, encoder):
-    (outcome,) = embed_slides([slide_at(tmp_path / "a.svs")], TILES, encoder)
+    (outcome,) = embed_slides([slide_at(tmp_path / "a.svs")], TILES)
     assert outcome.attributes["tiles"] == 48
     assert_rows_show_their_places(outcome.arrays, openslide_pixels(tmp_path / "a.svs"), encoder)
 
@@ -39,12 +44,12 @@ def test_a_corrupt_tile_is_counted_and_shifts_no_other(tmp_path, encoder):
     slide = slide_at(tmp_path / "a.svs")
     pixels = openslide_pixels(tmp_path / "a.svs")
     spoil_tile(tmp_path / "a.svs", 5)
-    (outcome,) = embed_slides([slide], TILES, encoder)
+    (outcome,) = embed_slides([slide], TILES)
     assert (outcome.attributes["tiles"], outcome.attributes["damaged_tiles"]) == (44, 4)
     assert_rows_show_their_places(outcome.arrays, pixels, encoder)
 
 
-def test_bad_slides_get_a_status_and_change_nothing_for_the_next(tmp_path, encoder):
+def test_bad_slides_get_a_status_and_change_nothing_for_the_next(tmp_path):
     good, ruined = slide_at(tmp_path / "good.svs"), slide_at(tmp_path / "ruined.svs")
     for number in range(6):
         spoil_tile(tmp_path / "ruined.svs", number)
@@ -54,19 +59,19 @@ def test_bad_slides_get_a_status_and_change_nothing_for_the_next(tmp_path, encod
         SlideInput.at(tmp_path / "gone.svs"),
         good,
     ]
-    *failed, last = embed_slides(slides, TILES, encoder)
+    *failed, last = embed_slides(slides, TILES)
     assert [outcome.problem.status for outcome in failed] == [
         "unreadable",
         "no_tissue",
         "unreadable",
     ]
-    (alone,) = embed_slides([good], TILES, encoder)
+    (alone,) = embed_slides([good], TILES)
     assert np.array_equal(last.arrays["features"], alone.arrays["features"])
 
 
-def test_views_and_one_magnification_survive_the_file(tmp_path, encoder):
+def test_views_and_one_magnification_survive_the_file(tmp_path):
     slide = replace(slide_at(tmp_path / "a.svs", tissue(128, 128)), views=3)
-    (outcome,) = embed_slides([slide], Tiles(size=64, mpp=1), encoder)
+    (outcome,) = embed_slides([slide], Tiles(size=64, mpp=1))
     write_bag(tmp_path / "a.h5", outcome.arrays, outcome.attributes)
     stored = StoredBag(tmp_path / "a.h5")
     assert (len(stored), stored.load().context_features) == (1, None)

@@ -62,7 +62,8 @@ def test_without_the_graph_a_marker_trains_the_stages_up_to_its_own(count):
 
 
 @pytest.mark.parametrize(
-    "name", ["m3c2", "abmil", "clam", "transmil", "minet_max", "minet_mean", "logistic"]
+    "name",
+    ["m3c2", "multi_attention", "abmil", "clam", "transmil", "minet_max", "minet_mean", "logistic"],
 )
 def test_every_parameter_is_trained(name):
     model, terms = step(name=name)

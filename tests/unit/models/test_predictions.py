@@ -10,7 +10,7 @@ from slidegate.models.classifier import Classifier, Standardiser
 from slidegate.study.scheme import Scheme
 from tests.support import bags
 
-ORDERLESS = ["m3c2", "abmil", "clam", "minet_max", "minet_mean", "logistic"]
+ORDERLESS = ["m3c2", "multi_attention", "abmil", "clam", "minet_max", "minet_mean", "logistic"]
 MODELS = [*ORDERLESS, "transmil"]
 BINARY = {"classes": ["no", "yes"], "blocks": 1}
 AUXILIARY = {"disentanglement", "label_correlation", "confidence", "top_overlap"}

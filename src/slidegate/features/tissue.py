@@ -1,0 +1,48 @@
+"""What a trained tissue classifier says about itself."""
+
+import math
+from pathlib import Path
+from typing import Self
+
+from slidegate.errors import InputError
+from slidegate.features.recipes import PinnedEncoder
+from slidegate.study.base import Section
+from slidegate.study.tiles import Tiles
+
+FORMAT_VERSION = 1
+TISSUE_CARD_FILE = "tissue.json"
+TISSUE_FILE = "tissue.safetensors"
+HEAD = "tissue_head"
+"""The last layer's name among the weights. All others are the backbone's."""
+
+
+class TissueCard(Section):
+    format_version: int = FORMAT_VERSION
+    network: PinnedEncoder
+    classes: list[str]
+    size: int
+    mpp: float
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        if not (folder / TISSUE_CARD_FILE).is_file():
+            raise InputError(f"{folder} does not hold a tissue classifier.")
+        return cls.model_validate_json((folder / TISSUE_CARD_FILE).read_bytes())
+
+    def require_suited(self, tiles: Tiles) -> None:
+        same_scale = math.isclose(tiles.mpp[0], self.mpp, rel_tol=tiles.tolerance)
+        if tiles.size != self.size or not same_scale:
+            raise InputError(
+                f"The tissue classifier knows tiles of {self.size} px at {self.mpp:g} µm/px, and "
+                f"would misread those of {tiles.size} px at {tiles.mpp[0]:g}. Change `tiles`."
+            )
+
+
+class TissueFilter(Section):
+    classifier: TissueCard
+    tumour: list[str]
+    """The classes whose tiles are kept."""
+
+    @property
+    def kept(self) -> list[int]:
+        return [self.classifier.classes.index(name) for name in self.tumour]
