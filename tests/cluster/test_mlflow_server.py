@@ -6,6 +6,7 @@ import sys
 
 import pytest
 import requests
+from mlflow.server.auth.client import AuthServiceClient
 from mlflow.server.auth.sqlalchemy_store import SqlAlchemyStore
 
 from tests.support.mlflow_server import SERVE, running_mlflow
@@ -28,10 +29,9 @@ def test_it_does_not_start_without_its_secrets_and_its_bucket():
     assert "guessable" not in done.stderr
 
 
-def test_who_may_do_what(server):
+def test_who_may_do_what(server, monkeypatch):
     def post(login, path, **body):
-        version = "3.0" if path.startswith("roles") else "2.0"
-        url = f"{server.url}/api/{version}/mlflow/{path}"
+        url = f"{server.url}/api/2.0/mlflow/{path}"
         return requests.post(url, json=body, auth=login, timeout=30)
 
     admin, person = ("admin", server.admin_password), ("person", "a password of theirs")
@@ -52,9 +52,11 @@ def test_who_may_do_what(server):
 
     champion = {"name": "study", "alias": "champion", "version": "1"}
     assert post(person, "registered-models/alias", **champion).status_code == 403
-    roles = requests.get(f"{server.url}/api/3.0/mlflow/roles/list", auth=admin, timeout=30)
-    (role,) = (role for role in roles.json()["roles"] if role["name"] == "slidegate")
-    assert post(admin, "roles/assign", username=person[0], role_id=role["id"]).ok
+    for name, value in zip(server.login, admin, strict=True):
+        monkeypatch.setenv(name, value)
+    client = AuthServiceClient(server.url)
+    (role,) = (role for role in client.list_roles("default") if role.name == "slidegate")
+    client.assign_role(person[0], role.id)
     assert post(person, "registered-models/alias", **champion).ok
 
     log = server.log.read_text()

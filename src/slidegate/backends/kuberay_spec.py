@@ -14,10 +14,11 @@ GROUP, VERSION, PLURAL = "ray.io", "v1", "rayjobs"
 JOB_LABEL = "slidegate/ray-job"
 """On every pod of a job. The network policies select by it."""
 SUBMITTER = "submitter"
+USER = 1000
+HOME = "/home/slidegate"
+"""In the image it holds the file that stops Ray's metadata look-ups."""
 
 _GPU = "nvidia.com/gpu"
-_USER = 1000
-_HOME = "/home/slidegate"  # In the image it holds the file that stops Ray's metadata look-ups.
 _LONGEST_NAME = 47  # KubeRay's limit.
 _SECONDS_FOR_LAST_LOGS = 60
 
@@ -133,7 +134,7 @@ def _ray_pod(job: RayJob, name: str, cpus: int, memory: str, gpus: int) -> dict[
 def _pod(
     job: RayJob, name: str, resources: dict[str, str], environment: Mapping[str, str]
 ) -> dict[str, Any]:
-    variables = {**environment, **SWITCHES, "HOME": _HOME}
+    variables = {**environment, **SWITCHES, "HOME": HOME}
     container = {
         "name": name,
         "image": job.image,
@@ -154,8 +155,8 @@ def _pod(
             "imagePullSecrets": [{"name": secret} for secret in job.image_pull_secrets],
             "securityContext": {
                 "runAsNonRoot": True,
-                "runAsUser": _USER,
-                "runAsGroup": _USER,
+                "runAsUser": USER,
+                "runAsGroup": USER,
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
         },
