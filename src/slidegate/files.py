@@ -39,12 +39,12 @@ def key_of(*inputs: object) -> str:
 
 
 def code_version(*packages: str) -> str:
-    """Hash the source of the named subpackages, or of the whole package."""
+    """Hash the source of the named subpackages or modules, or of the whole package."""
     root = Path(__file__).parent
     sources = [
         path
         for package in packages or ["."]
-        for path in sorted((root / package).rglob("*"))
+        for path in sorted([root / package, *(root / package).rglob("*")])
         if path.suffix in {".py", ".yaml"}
     ]
     return key_of({path.relative_to(root).as_posix(): file_digest(path) for path in sources})

@@ -1,11 +1,12 @@
 """Puts a study's cohorts together: their slides, labels and attributes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 from slidegate.cohorts.findings import Decision
 from slidegate.cohorts.labels import classes_from, derive, read_task
+from slidegate.cohorts.scores import MEASURE_COLUMNS, TOTAL_COLUMNS, read_measures, totals
 from slidegate.cohorts.selection import Selection, select_rows
 from slidegate.cohorts.tables import find_column
 from slidegate.cohorts.values import known, require_column, value_key, value_keys
@@ -25,6 +26,10 @@ class Assembly:
     attributes: pd.DataFrame
     readings: pd.DataFrame
     """A row per unmasked cell that holds a task."""
+    measures: pd.DataFrame
+    """A row per unmasked cell that holds a task's score, or a factor of it."""
+    totals: pd.DataFrame
+    """A row per slide and scored task, with what its numbers amount to."""
     strays: pd.DataFrame
     """A row per slide file, with whether any table lists it."""
     decisions: list[Decision]
@@ -40,6 +45,15 @@ class Assembly:
         return pd.concat([rows, unlisted]).fillna("")
 
 
+@dataclass(frozen=True)
+class _Evidence:
+    """The cells from which labels were read, as the cohorts add them."""
+
+    readings: list[pd.DataFrame] = field(default_factory=list)
+    measures: list[pd.DataFrame] = field(default_factory=list)
+    totals: list[pd.DataFrame] = field(default_factory=list)
+
+
 def select_slides(study: Study, workspace: Workspace, files: pd.DataFrame) -> pd.DataFrame:
     """Return cohort, ids and path of the slides that count, without reading any label."""
     return pd.concat([selection.slides for selection in _selections(study, workspace, files)])
@@ -47,13 +61,13 @@ def select_slides(study: Study, workspace: Workspace, files: pd.DataFrame) -> pd
 
 def assemble(study: Study, workspace: Workspace, files: pd.DataFrame) -> Assembly:
     selections = _selections(study, workspace, files)
-    slides, labels, strata, readings = [], [], [], []
+    slides, labels, strata = [], [], []
+    evidence = _Evidence()
     for selection in selections:
-        classes, fits_rules, cells = _labelled(selection, study.labels)
+        classes, fits_rules = _labelled(selection, study.labels, evidence)
         slides.append(selection.slides.assign(fits_rules=fits_rules))
         labels.append(classes)
         strata.append(_strata(selection, study))
-        readings.append(cells.assign(cohort=selection.name))
 
     order = pd.concat(slides, ignore_index=True).sort_values(_IDS).index
 
@@ -65,7 +79,9 @@ def assemble(study: Study, workspace: Workspace, files: pd.DataFrame) -> Assembl
         slides=ordered,
         labels=ordered[_IDS].join(stacked(labels)),
         attributes=ordered[[*_IDS, "mpp"]].join(stacked(strata).apply(_spelt_one_way)),
-        readings=pd.concat(readings, ignore_index=True),
+        readings=pd.concat(evidence.readings, ignore_index=True),
+        measures=_joined(evidence.measures, MEASURE_COLUMNS),
+        totals=_joined(evidence.totals, TOTAL_COLUMNS),
         strays=_strays(selections, files),
         decisions=[decision for selection in selections for decision in selection.decisions],
         listed={s.name: s.listed.slides.drop_duplicates("row")["patient_id"] for s in selections},
@@ -76,20 +92,35 @@ def _selections(study: Study, workspace: Workspace, files: pd.DataFrame) -> list
     return [select_rows(name, cohort, workspace, files) for name, cohort in study.cohorts.items()]
 
 
-def _labelled(selection: Selection, scheme: Scheme) -> tuple[pd.DataFrame, pd.Series, pd.DataFrame]:
-    """Return the classes, whether each row fits the rules, and the cells that were read."""
-    index = selection.rows.slides.index
+def _labelled(
+    selection: Selection, scheme: Scheme, evidence: _Evidence
+) -> tuple[pd.DataFrame, pd.Series]:
+    """Return the classes, and whether each row fits the rules."""
+    rows, index = selection.rows, selection.rows.slides.index
     masked = dict.fromkeys(scheme.tasks, pd.Series(False, index=index)) | selection.masked
-    labels, readings, fits_rules = pd.DataFrame(index=index), [], pd.Series(True, index=index)
+
+    def unmasked(name: str, cells: pd.DataFrame) -> pd.DataFrame:
+        return cells[~cells.index.isin(index[masked[name]])].assign(cohort=selection.name)
+
+    labels, fits_rules = pd.DataFrame(index=index), pd.Series(True, index=index)
     for name, task in scheme.tasks.items():
-        cells = read_task(name, task, selection.cohort, selection.rows)
-        readings.append(cells[~cells.index.isin(index[masked[name]])])
-        labels[name] = classes_from(readings[-1], task, index)
+        evidence.readings.append(unmasked(name, read_task(name, task, selection.cohort, rows)))
+        labels[name] = given = classes_from(evidence.readings[-1], task, index)
+        if task.score:
+            measures = unmasked(name, read_measures(name, task.score, selection.cohort, rows))
+            evidence.measures.append(measures)
+            evidence.totals.append(totals(name, task, measures, given, rows))
+            labels[name] = given.where(given != "", evidence.totals[-1]["scored"])
     for name in (name for name, task in scheme.tasks.items() if task.rules):
         derived, fits = derive(name, scheme, labels)
         labels[name] = derived.mask(masked[name], "")
         fits_rules &= fits
-    return labels, fits_rules, pd.concat(readings)
+    return labels, fits_rules
+
+
+def _joined(tables: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:
+    filled = [table for table in tables if len(table)]
+    return pd.concat(filled or [pd.DataFrame(columns=["cohort", *columns])], ignore_index=True)
 
 
 def _strata(selection: Selection, study: Study) -> pd.DataFrame:

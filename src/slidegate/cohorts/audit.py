@@ -4,6 +4,7 @@ import pandas as pd
 
 from slidegate.cohorts.assembly import Assembly
 from slidegate.cohorts.audit_rows import identity_suite, label_suite, value_suite
+from slidegate.cohorts.audit_scores import score_suites
 from slidegate.cohorts.checks import Check, Suite, between, one_of
 from slidegate.cohorts.findings import CohortCounts
 from slidegate.cohorts.labels import WHOLE_NUMBER, patient_labels
@@ -24,6 +25,7 @@ def audit_suites(
     suites = [
         identity_suite(assembly, checksums, study),
         value_suite(assembly, study),
+        *score_suites(assembly),
         label_suite(assembly, study),
         _copy_number_suite(assembly),
         _column_suite(assembly, counts, study),
@@ -37,7 +39,10 @@ def audit_suites(
 
 def count_cohorts(assembly: Assembly, study: Study) -> dict[str, CohortCounts]:
     counts = {}
-    used = assembly.readings[["cohort", "task", "column"]].drop_duplicates()
+    read = pd.concat(
+        t[["cohort", "task", "column"]] for t in (assembly.readings, assembly.measures)
+    )
+    used = read.drop_duplicates()
     for name, cohort in study.cohorts.items():
         own = assembly.labels["cohort"] == name
         patients = patient_labels(assembly.labels[own], list(study.labels.tasks))

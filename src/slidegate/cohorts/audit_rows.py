@@ -11,7 +11,7 @@ from slidegate.study.schema import Study, stratum_column
 
 _ROUNDED = r"\d(?:[.,]\d+)?[Ee]\+\d\d$"
 _FIX_OR_EXCLUDE = "Correct the table, or leave the rows out with the cohort's `exclude`."
-_FIX_OR_MASK = "Correct the table, or mark the label unknown with the cohort's `mask`."
+FIX_OR_MASK = "Correct the table, or mark the label unknown with the cohort's `mask`."
 
 
 def identity_suite(assembly: Assembly, checksums: pd.Series, study: Study) -> Suite:
@@ -179,7 +179,7 @@ def label_suite(assembly: Assembly, study: Study) -> Suite:
             "error",
             one_of("fits_rules", True),
             "the class given for {patient_id} is not what the scheme derives from their markers",
-            _FIX_OR_MASK,
+            FIX_OR_MASK,
         )
     ]
     for name in scheme.tasks:
@@ -187,14 +187,14 @@ def label_suite(assembly: Assembly, study: Study) -> Suite:
         table[f"{name} classes"] = known.groupby(patients).transform("nunique")
         case = f"the slides of {{patient_id}} disagree on {name}"
         expect = between(f"{name} classes", high=1)
-        checks.append(Check("slides disagree", "error", expect, case, _FIX_OR_MASK))
+        checks.append(Check("slides disagree", "error", expect, case, FIX_OR_MASK))
     for combination in scheme.impossible:
         words = " yet ".join(f"{name} {value}" for name, value in combination.items())
         matches = of_patient[list(combination)] == pd.Series(combination)
         table[words] = matches.all(axis=1).to_numpy()
         case = f"{{patient_id}} is {words}"
         expect = one_of(words, False)
-        checks.append(Check("impossible combination", "error", expect, case, _FIX_OR_MASK))
+        checks.append(Check("impossible combination", "error", expect, case, FIX_OR_MASK))
     return Suite("labels", table, checks)
 
 
@@ -222,7 +222,7 @@ def value_suite(assembly: Assembly, study: Study) -> Suite:
             "warning",
             between("calls_of_patient", high=1),
             "the slides of {patient_id} disagree on {column}",
-            _FIX_OR_MASK,
+            FIX_OR_MASK,
         ),
     ]
     return Suite("values", table, checks)

@@ -92,8 +92,14 @@ def _columns_of(name: str, task: Task, cohort: Cohort, rows: Rows) -> list[str]:
             f"The study gives `values` for '{name}', and {file} has no column known to hold it. "
             f"Name one with `columns: {{{name}: HEADER}}`."
         )
+    return unambiguous(name, columns, rows, several=bool(task.any_column))
+
+
+def unambiguous(name: str, columns: list[str], rows: Rows, *, several: bool = False) -> list[str]:
+    """Return the columns that hold `name`, unless it is unclear which are meant."""
+    file = rows.cells.attrs["file"]
     repeated = len(set(map(header_key, columns))) < len(columns)
-    if len(columns) > 1 and (repeated or not task.any_column):
+    if len(columns) > 1 and (repeated or not several):
         raise InputError(
             f"{file}: the columns {' and '.join(map(repr, columns))} could each hold '{name}'. "
             f"Remove one, or choose with `columns: {{{name}: HEADER}}`."

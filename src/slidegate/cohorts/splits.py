@@ -32,14 +32,14 @@ def split_patients(slides: pd.DataFrame, tasks: list[str], split: Split) -> pd.D
         )
     if split.folds == 1:
         shares = {"train": 1 - split.validation - split.test, "validation": split.validation}
-        folds = [_deal(counts, shares | ({"test": split.test} if split.test else {}), split.seed)]
+        folds = [deal(counts, shares | ({"test": split.test} if split.test else {}), split.seed)]
     else:
         # With two folds, the other one alone has to fill both training and validation.
         least = 2 if split.folds == 2 else 1
-        home = _deal(counts, dict.fromkeys(map(str, range(split.folds)), 1.0), split.seed, least)
+        home = deal(counts, dict.fromkeys(map(str, range(split.folds)), 1.0), split.seed, least)
         shares = {"train": 1 - split.validation - 1 / split.folds, "validation": split.validation}
         folds = [
-            _deal(counts[home != str(fold)], shares, split.seed + fold + 1)
+            deal(counts[home != str(fold)], shares, split.seed + fold + 1)
             for fold in range(split.folds)
         ]
     tables = [
@@ -61,7 +61,7 @@ def _hospitals(slides: pd.DataFrame) -> pd.Series:
     return by_patient.first()
 
 
-def _deal(counts: pd.DataFrame, shares: dict[str, float], seed: int, least: int = 1) -> pd.Series:
+def deal(counts: pd.DataFrame, shares: dict[str, float], seed: int, least: int = 1) -> pd.Series:
     """Give each unit to the part whose class counts it brings closest to their targets.
 
     `counts` has a row per unit: its patients, then its patients in each class.

@@ -25,9 +25,16 @@ class Tumour:
     """Red vessel rings."""
 
 
+@dataclass(frozen=True)
+class Drawing:
+    pixels: Pixels
+    tissue: NDArray[np.bool_]
+    lesion: NDArray[np.bool_]
+
+
 def draw_slide(
     tumour: Tumour, size: tuple[int, int], tint: NDArray[np.float64], seed: int
-) -> Pixels:
+) -> Drawing:
     """`size` is width and height. `tint` scales each channel, as a lab's stain does."""
     random = np.random.default_rng(seed)
     width, height = size
@@ -57,7 +64,8 @@ def draw_slide(
     absorbed = (
         (255 - canvas) * grain[..., None] * (tint * random.uniform(0.9, 1.1)).astype(np.float32)
     )
-    return np.where(tissue[..., None], (255 - absorbed).clip(0, 255), _GLASS).astype(np.uint8)
+    pixels = np.where(tissue[..., None], (255 - absorbed).clip(0, 255), _GLASS).astype(np.uint8)
+    return Drawing(pixels, tissue, lesion)
 
 
 def _blob(

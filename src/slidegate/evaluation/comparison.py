@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from slidegate.evaluation.estimates import auroc_samples, estimates, holm, interval, p_value
-from slidegate.evaluation.metrics import Floats
+from slidegate.evaluation.metrics import Floats, metric
 from slidegate.evaluation.predictions import Decider, per_patient
-from slidegate.evaluation.standings import Estimate, Standing
+from slidegate.evaluation.standings import FOLD_METRICS, Estimate, Spread, Standing
 from slidegate.study.schema import stratum_column
 
 _MOST_SUBGROUPS = 40
@@ -52,6 +52,7 @@ def standings(variants: Mapping[str, Scores], reference: str) -> list[Standing]:
             "auroc": {task: _estimate(values) for task, values in samples.items()},
             "mean_auroc": _estimate(_mean(samples)),
             "difference": None,
+            "over_folds": _over_folds(scores),
         }
         if name == reference:
             continue
@@ -86,6 +87,19 @@ def subgroups(scores: Scores, stratum: str) -> list[tuple[str, int, dict[str, Es
             (value, len(group.patients), {t: _estimate(v) for t, v in group.aurocs().items()})
         )
     return rows
+
+
+def _over_folds(scores: Scores) -> dict[str, dict[str, Spread]]:
+    if "fold" not in scores.patients or scores.patients["fold"].nunique() < 2:
+        return {}
+
+    def spread(task: str, name: str) -> Spread:
+        folds = (scores.decider.scored(own, task) for _, own in scores.patients.groupby("fold"))
+        values = np.array([metric(name, scored)[0] for scored in folds])
+        defined = not np.isnan(values).any()
+        return Spread(mean=values.mean(), deviation=values.std(ddof=1)) if defined else Spread()
+
+    return {task: {name: spread(task, name) for name in FOLD_METRICS} for task in scores.tasks}
 
 
 def _least_p_value(first: Scores, second: Scores) -> float:

@@ -3,6 +3,7 @@
 from slidegate.study.base import Section
 
 SIGNIFICANCE = 0.05
+FOLD_METRICS = ["accuracy", "auroc", "f1"]
 
 
 class Estimate(Section):
@@ -17,6 +18,16 @@ class Estimate(Section):
         return f"{self.value:z.3f}" + (f" ({self.low:z.2f} to {self.high:z.2f})" if known else "")
 
 
+class Spread(Section):
+    """A metric over the folds. Undefined if it is in any of them."""
+
+    mean: float | None = None
+    deviation: float | None = None
+
+    def __str__(self) -> str:
+        return "undefined" if self.mean is None else f"{self.mean:.3f} ± {self.deviation:.3f}"
+
+
 class Standing(Section):
     """One variant on one cohort."""
 
@@ -27,6 +38,8 @@ class Standing(Section):
     """From the full model, in mean AUROC over the tasks that both predict."""
     p_value: float | None
     """Holm-corrected over the cohort's variants."""
+    over_folds: dict[str, dict[str, Spread]] = {}
+    """By task and metric, if the patients were held out fold by fold."""
 
     @property
     def conclusion(self) -> str:

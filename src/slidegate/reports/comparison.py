@@ -124,6 +124,12 @@ def _tables(
             _pivot(own, "metric", "output", "text", _MAIN_METRICS),
         ),
     }
+    if folds := [
+        {"variant": row.variant, "task": task, **{name: str(s) for name, s in spreads.items()}}
+        for row in cohort.standings
+        for task, spreads in row.over_folds.items()
+    ]:
+        main["folds"] = ("Over the folds: mean ± standard deviation", pd.DataFrame(folds))
     more = {}
     for name in strata:
         within = metrics[(metrics["within"] == name) & metrics["output"].isin(scores.tasks)]

@@ -14,6 +14,9 @@ _MODEL_STEPS = ["train", "compare", "gate"]
 def run_through(last: str, workspace: Workspace, *, restored: bool = False) -> Section:
     """With `restored`, the labels, manifest and splits in data/ are taken as they are."""
     result: Section
+    if last == "tissue":  # It needs no slides and no labels.
+        data.resolve(workspace)
+        return _step("tissue", "train_classifier", workspace)
     if restored:
         data.resolve(workspace)
         require_restored(workspace, workspace.resolved_study())
@@ -26,7 +29,15 @@ def run_through(last: str, workspace: Workspace, *, restored: bool = False) -> S
         result = data.split(workspace)
     if last == "split":
         return result
+    if workspace.resolved_study().tissue:
+        _step("tissue", "train_classifier", workspace)
     result = data.embed(workspace)
     for name in _MODEL_STEPS[: _MODEL_STEPS.index(last) + 1] if last in _MODEL_STEPS else []:
-        result = getattr(import_module(f"slidegate.steps.{name}"), name)(workspace)
+        result = _step(name, name, workspace)
+    return result
+
+
+def _step(module: str, function: str, workspace: Workspace) -> Section:
+    """By name, so that a command imports only the steps that it reaches."""
+    result: Section = getattr(import_module(f"slidegate.steps.{module}"), function)(workspace)
     return result

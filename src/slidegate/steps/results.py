@@ -126,10 +126,16 @@ class CohortDownloads(Section):
 class Downloads(Section):
     dry_run: bool
     cohorts: dict[str, CohortDownloads]
+    patches: dict[str, str]
+    """The state of each folder of patches that has a URL."""
 
     @property
     def exit_code(self) -> int:
         return int(any(cohort.failed for cohort in self.cohorts.values()))
+
+
+class WeightFiles(Section):
+    files: dict[str, Path]
 
 
 class Restoration(Section):

@@ -167,7 +167,7 @@ class Study(Section):
         return self
 
     def _check_cohort(self, cohort: Cohort) -> None:
-        known = [*ID_COLUMNS, *self.labels.tasks]
+        known = [*ID_COLUMNS, *self.labels.headers]
         for key in cohort.columns.keys() - known:
             raise ValueError(f"unknown key '{key}' in columns. {suggest(key, known)}")
         for mask in cohort.mask:

@@ -1,10 +1,11 @@
 """The `labels:` section: tasks, their classes, and how tables spell them."""
 
+import math
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from slidegate.errors import suggest
 from slidegate.study.base import Name, OneOrMore, Section
@@ -12,6 +13,7 @@ from slidegate.study.yaml_text import parse_yaml
 
 BUILT_IN = {path.stem: path for path in Path(__file__).with_name("schemes").glob("*.yaml")}
 UNKNOWN = "unknown"
+SCORE = "score"
 RESERVED = {
     *("cohort", "patient_id", "slide_id", "sample_id", "hospital", "site", "mpp", "status"),
     *("distance", "unfamiliar", "disagrees", "reason", "slides", "scored"),
@@ -36,6 +38,37 @@ class Derivation(Section):
     then: str
 
 
+class Measure(Section):
+    """A number that a table gives, from 0 to `most`."""
+
+    columns: OneOrMore[str] = []
+    """Headers that hold it, beside `<task>_<its name>`."""
+    most: PositiveFloat
+    words: dict[str, float] = {}
+    """The number that each of these words stands for."""
+
+
+class Score(Measure):
+    cuts: OneOrMore[PositiveFloat]
+    """The lowest score of each class after the first."""
+    factors: dict[Name, Measure] = {}
+    """Numbers whose product is the score."""
+
+    @property
+    def measures(self) -> dict[str, Measure]:
+        return {SCORE: self, **self.factors}
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if self.cuts != sorted(set(self.cuts)) or max(self.cuts, default=0) > self.most:
+            raise ValueError("'cuts' must rise, and not exceed 'most'")
+        if self.factors and math.prod(f.most for f in self.factors.values()) != self.most:
+            raise ValueError("'most' must be the product of the factors' own")
+        if SCORE in self.factors:
+            raise ValueError(f"'{SCORE}' cannot name a factor")
+        return self
+
+
 class Task(Section):
     classes: list[Name] = Field(min_length=2)
     """The first is the negative class."""
@@ -49,6 +82,8 @@ class Task(Section):
     """With several columns, this class holds if any of them shows it."""
     gistic: bool = False
     """Whether numbers are GISTIC calls, which the audit then checks."""
+    score: Score | None = None
+    """Numbers that give the class, in tables that do not state it."""
     rules: list[Derivation] = []
     """Derives the task from the others. The first rule that applies decides."""
     weight: NonNegativeFloat = 1.0
@@ -78,6 +113,12 @@ class Scheme(Section):
     @property
     def learnt(self) -> dict[str, Task]:
         return {name: task for name, task in self.tasks.items() if name not in self.skip}
+
+    @property
+    def headers(self) -> list[str]:
+        """What a cohort's `columns` can name: each task, and the numbers of those with a score."""
+        scored = {name: task.score for name, task in self.tasks.items() if task.score}
+        return [*self.tasks, *(f"{n}_{part}" for n, s in scored.items() for part in s.measures)]
 
     def named(self, role: Role) -> list[str]:
         return [name for name, task in self.learnt.items() if task.role == role]
@@ -117,6 +158,8 @@ class Scheme(Section):
                 raise ValueError(f"'{name}' cannot name a task: it names another column")
             if UNKNOWN in task.classes or len(set(task.classes)) < len(task.classes):
                 raise ValueError(f"the classes of '{name}' must differ, and none be '{UNKNOWN}'")
+            if task.score and len(task.score.cuts) != len(task.classes) - 1:
+                raise ValueError(f"the score of '{name}' needs a cut for each class but the first")
             spelt = {*task.values, *(c for coding in task.codings.values() for c in coding.values)}
             self.require(name, *spelt - {UNKNOWN}, *(rule.then for rule in task.rules))
             self.require(name, *filter(None, [task.any_column]))

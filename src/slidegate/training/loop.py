@@ -4,21 +4,19 @@ import copy
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from slidegate.errors import SlidegateError
-from slidegate.files import atomic
 from slidegate.hardware import best_device, has_fast_bfloat16, sent_to
 from slidegate.models.batch import Batch
 from slidegate.models.classifier import Calibration, Classifier
 from slidegate.models.interface import Blueprint, Lesson
 from slidegate.study.learning import Training
+from slidegate.training.checkpoints import Checkpoint, Metrics, Record
 from slidegate.training.examples import Examples
 from slidegate.training.objective import Objective
 from slidegate.training.replay import Pass, Replayer
@@ -27,17 +25,6 @@ from slidegate.training.team import Team
 
 _GRADIENT_NORM = 1.0
 _MIN_BFLOAT16_TILES = 512
-
-Metrics = dict[str, float]
-
-
-@dataclass
-class Record:
-    """What a run has achieved so far."""
-
-    history: list[Metrics] = field(default_factory=list)
-    best_epoch: int = 0
-    best_weights: dict[str, Tensor] = field(default_factory=dict)
 
 
 class Trainer:
@@ -85,7 +72,9 @@ class Trainer:
         on_epoch: Callable[[Record], None] = lambda _: None,
     ) -> tuple[Classifier, Record]:
         """Train, carrying on from `checkpoint`, and return the best epoch's model, calibrated."""
-        record = self._restore(checkpoint) if checkpoint and checkpoint.exists() else Record()
+        parts = {"model": self.classifier, "averaged": self.averaged, "optimiser": self.optimiser}
+        saved = Checkpoint(checkpoint, parts) if checkpoint else None
+        record = saved.restore(self.device) if saved else Record()
         while not self._is_done(record):
             epoch = len(record.history)
             losses = self.run_epoch(epoch)
@@ -105,8 +94,8 @@ class Trainer:
             if scores["auroc"] >= highest - self.settings.tolerance:
                 record.best_epoch = epoch
                 record.best_weights = copy.deepcopy(self.averaged.state_dict())
-            if checkpoint and self.team.leads:
-                self._save(checkpoint, record)
+            if saved and self.team.leads:
+                saved.save(record)
             on_epoch(record)
 
         self.averaged.load_state_dict(record.best_weights)
@@ -184,17 +173,3 @@ class Trainer:
         epochs, patience = len(record.history), self.settings.patience
         stale = epochs - 1 - max(record.best_epoch, self.settings.warmup_epochs - 1)
         return epochs >= self.settings.epochs or (patience is not None and stale >= patience)
-
-    def _parts(self) -> dict[str, Any]:
-        return {"model": self.classifier, "averaged": self.averaged, "optimiser": self.optimiser}
-
-    def _save(self, checkpoint: Path, record: Record) -> None:
-        state = {name: part.state_dict() for name, part in self._parts().items()}
-        with atomic(checkpoint) as temporary:
-            torch.save(state | {"record": vars(record)}, temporary)
-
-    def _restore(self, checkpoint: Path) -> Record:
-        state = torch.load(checkpoint, map_location=self.device, weights_only=True)
-        for name, part in self._parts().items():
-            part.load_state_dict(state[name])
-        return Record(**state["record"])

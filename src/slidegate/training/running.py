@@ -18,8 +18,9 @@ from slidegate.hardware import best_device
 from slidegate.models.classifier import Classifier
 from slidegate.models.interface import NO_LABEL, Blueprint
 from slidegate.study.schema import stratum_column
+from slidegate.training.checkpoints import Record
 from slidegate.training.examples import BagSource, Examples, HeldBag
-from slidegate.training.loop import Record, Trainer
+from slidegate.training.loop import Trainer
 from slidegate.training.scoring import probabilities_of
 from slidegate.training.team import Team
 from slidegate.training.trials import Trial, TrialResult

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from slidegate.cli.options import AsJson, Overrides, StudyPath
+from slidegate.errors import InputError
 
 app = typer.Typer()
 
@@ -14,7 +15,7 @@ app = typer.Typer()
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
-    preset: Annotated[str, typer.Option(help="glioma or glioma-paper.")] = "glioma",
+    preset: Annotated[str, typer.Option(help="glioma, glioma-paper or lmp1.")] = "glioma",
     tables: Annotated[
         Path | None, typer.Option(help="A folder with the preset's tables. Default: download them.")
     ] = None,
@@ -35,13 +36,14 @@ def init(
 @app.command()
 def demo(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("slidegate-demo"),
+    preset: Annotated[str, typer.Option(help="glioma or lmp1.")] = "glioma",
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
     """Draw a small synthetic cohort, and run it."""
     from slidegate.cli.commands.steps import run
     from slidegate.cli.session import reporting_failures
-    from slidegate.demo.cohort import draw_demo
+    from slidegate.demo.setup import draw_demo
     from slidegate.study.workspace import Workspace
 
     print(
@@ -49,7 +51,7 @@ def demo(
         file=sys.stderr,
     )
     with reporting_failures(as_json):
-        draw_demo(Workspace.at(folder))
+        draw_demo(Workspace.at(folder), preset)
     run(folder, overrides, as_json)
 
 
@@ -62,18 +64,26 @@ def fetch(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the size and stop.")] = False,
     workers: Annotated[int, typer.Option(min=1, max=64, help="Downloads at a time.")] = 4,
+    weights: Annotated[
+        bool, typer.Option("--weights", help="Only the networks' weights, for an offline run.")
+    ] = False,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Download the slides that the tables list."""
+    """Download the slides that the tables list, and the tissue patches."""
     from slidegate.cli.session import finish, session
 
     with session(study, overrides, as_json) as opened:
-        from slidegate.steps import data, fetch
+        from slidegate.steps import fetch
 
-        data.version_data(opened.workspace)
-        result = fetch.fetch(
-            opened.workspace, only=cohort, limit=limit, dry_run=dry_run, workers=workers
+        if weights and (cohort or limit or dry_run):
+            raise InputError("--weights does not go with --cohort, --limit or --dry-run.")
+        result = (
+            fetch.fetch_weights(opened.study, opened.workspace)
+            if weights
+            else fetch.fetch(
+                opened.workspace, only=cohort, limit=limit, dry_run=dry_run, workers=workers
+            )
         )
     finish(result, as_json)
 

@@ -15,8 +15,9 @@ from slidegate.cli.printing.console import (
     typed,
 )
 from slidegate.cohorts.findings import Finding
-from slidegate.evaluation.standings import Estimate, Standing
+from slidegate.evaluation.standings import FOLD_METRICS, Estimate, Standing
 from slidegate.steps import results
+from slidegate.steps.tissue_result import TissueResult
 
 
 @show.register
@@ -90,6 +91,13 @@ def _(result: results.Comparison) -> None:
             ["AUROC (95% interval)", *result.cohorts],
             [[t, *(c[t] for c in columns)] for t in columns[0]],
         )
+    for rows in result.cohorts.values():
+        if len(rows[0].over_folds) == 1:  # With several tasks, the report has the room.
+            say("Over the folds: mean ± standard deviation", "bold")
+            cells = [
+                [row.variant, *own.values()] for row in rows for own in row.over_folds.values()
+            ]
+            table(["variant", *FOLD_METRICS], cells)
     say(f"Report: {typed(result.report)}")
 
 
@@ -120,7 +128,30 @@ def _(result: results.Restoration) -> None:
 
 
 @show.register
+def _(result: results.WeightFiles) -> None:
+    for name, path in result.files.items():
+        say(f"{name}: {typed(path)}")
+    say("With the same HF_HOME, the study now runs under HF_HUB_OFFLINE=1.")
+
+
+@show.register
+def _(result: TissueResult) -> None:
+    rows = [
+        [name, *own.patches.values(), _share(own.predicted, place)]
+        for place, (name, own) in enumerate(result.classes.items())
+    ]
+    if rows:
+        table(["class", "train", "validation", "test", "test sensitivity"], rows)
+        say(f"Test accuracy {result.test['accuracy']:.3f}, mean F1 {result.test['f1']:.3f}.")
+    say(f"The tissue classifier is {result.model}.")
+
+
+@show.register
 def _(result: results.Downloads) -> None:
+    for path, state in result.patches.items():
+        say(f"{path}: {state}")
+    if not result.cohorts:
+        return
     rows = [
         [
             name,
@@ -139,6 +170,10 @@ def _(result: results.Downloads) -> None:
     total = sum(cohort.planned_bytes for cohort in result.cohorts.values()) / 1e9
     unknown = sum(cohort.unknown_sizes for cohort in result.cohorts.values())
     say(f"Total: {total:,.1f} GB" + f", and {unknown} slides of unknown size" * bool(unknown) + ".")
+
+
+def _share(counts: Sequence[int], place: int) -> str:
+    return number(counts[place] / sum(counts) if any(counts) else None)
 
 
 def _variants(rows: Sequence[Standing], candidate: str) -> None:

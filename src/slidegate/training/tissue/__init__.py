@@ -1,0 +1,1 @@
+"""Training the tissue classifier, which learns from pictures and not from bags."""
