@@ -2,14 +2,16 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import mlflow
+import yaml
 
 import slidegate
+from slidegate.errors import InputError
 
 Saver = Callable[[Path, Path], None]
 """Writes the pyfunc of a packaged model's folder to a new one."""
@@ -28,7 +30,7 @@ def save_slide_model(folder: Path, target: Path) -> None:
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
     signature = ModelSignature(
-        Schema([ColSpec("string", "slide")]),
+        Schema([ColSpec("string", "slide"), ColSpec("string", "context", required=False)]),
         params=ParamSchema([ParamSpec("mpp", "double", 0.0)]),
     )
     save_pyfunc(folder, target, Path(__file__).with_name("mlflow_model.py"), signature)
@@ -36,6 +38,8 @@ def save_slide_model(folder: Path, target: Path) -> None:
 
 def save_pyfunc(folder: Path, target: Path, script: Path, signature: Any) -> None:
     """`script` is what MLflow runs to load the model. It finds `folder` as the artifact "model"."""
+    import mlflow
+
     with tempfile.TemporaryDirectory() as scratch:
         mlflow.pyfunc.save_model(
             target,
@@ -45,7 +49,46 @@ def save_pyfunc(folder: Path, target: Path, script: Path, signature: Any) -> Non
             signature=signature,
             pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in _MODEL_NEEDS],
         )
+    # MLflow notes where the script and the folder came from, but loads its own copies.
+    description = yaml.safe_load((target / "MLmodel").read_bytes())
+    flavour = description["flavors"]["python_function"]
+    flavour["model_code_path"], flavour["artifacts"]["model"]["uri"] = script.name, _MODEL_FOLDER
+    (target / "MLmodel").write_text(yaml.safe_dump(description), encoding="utf-8")
 
 
 def packaged_in(pyfunc: Path) -> Path:
     return pyfunc / "artifacts" / _MODEL_FOLDER
+
+
+def fetch_packaged(uri: str, scratch: Path) -> Path:
+    """Return a pyfunc's packaged model. Only a remote one is copied, into `scratch`."""
+    if Path(uri).is_dir():
+        return packaged_in(Path(uri))
+    import mlflow
+    from mlflow.store.artifact.models_artifact_repo import ModelsArtifactRepository as Models
+    from mlflow.utils.file_utils import local_file_uri_to_path
+
+    try:
+        stored = uri
+        while stored.startswith("models:"):
+            stored = Models.get_underlying_uri(stored)
+        if stored.startswith(("file:", "/")):
+            return packaged_in(Path(local_file_uri_to_path(stored)))
+        return packaged_in(Path(mlflow.artifacts.download_artifacts(uri, dst_path=scratch)))
+    except (mlflow.MlflowException, OSError) as error:
+        raise InputError(f"There is no model at {uri}: {error}") from error
+
+
+@contextmanager
+def mlflow_settings_kept() -> Iterator[None]:
+    """Opening a study's store points all of MLflow at it, a notebook's own calls included."""
+    import mlflow
+
+    tracking = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+    registry = mlflow.get_registry_uri()
+    follows = registry == mlflow.get_tracking_uri()
+    try:
+        yield
+    finally:
+        mlflow.set_tracking_uri(tracking)
+        mlflow.set_registry_uri(None if follows else registry)

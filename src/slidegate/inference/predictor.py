@@ -1,31 +1,47 @@
-"""Predicts from slide files with a packaged model."""
+"""Predicts from bags, slide files or feature files with a packaged model."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from slidegate import progress
-from slidegate.cohorts.matching import slide_id_of
 from slidegate.errors import InputError
 from slidegate.features.bags import Bag
-from slidegate.features.embedding import SlideInput
+from slidegate.features.embedding import Embedded, SlideInput
 from slidegate.features.extractor import Extractor
 from slidegate.features.imports import import_features, require_alike
 from slidegate.features.recipes import published_weights
-from slidegate.features.store import OK, Extraction, Weights
+from slidegate.features.store import OK, Weights
 from slidegate.features.tissue import TISSUE_FILE
 from slidegate.files import file_digest
 from slidegate.hardware import best_device
 from slidegate.inference.card import ENCODER_FILE, REFERENCE_FILE, Card
+from slidegate.inference.evidence import bag_rows, tile_maps
 from slidegate.inference.familiarity import Reference, summary_of
-from slidegate.models.classifier import Classifier
+from slidegate.inference.places import Places, embedded_places, imported_places
+from slidegate.inference.results import Row, disagrees, failed
+from slidegate.models.classifier import Classifier, at_magnification
 from slidegate.models.interface import Blueprint
+from slidegate.slides.maps import SlideMaps
 from slidegate.slides.problems import SlideProblem
 from slidegate.training.examples import BagSource, Examples, HeldBag
 from slidegate.training.scoring import probabilities_of
+
+
+@dataclass(frozen=True)
+class Examined:
+    row: Row
+    embedded: Embedded | None = None
+    """None for a feature file."""
+    bag_tiles: int = 0
+    """How many tiles the prediction rests on."""
+    maps: SlideMaps | None = None
+    """If they were asked for, and it is known where the tiles lie."""
 
 
 class Predictor:
@@ -40,31 +56,15 @@ class Predictor:
             context=card.context,
         )
         self._members = [
-            Classifier.load(blueprint, folder / m).to(best_device()) for m in card.members
+            Classifier.load(blueprint, folder / member).to(best_device()).requires_grad_(False)
+            for member in card.members
         ]
         self._reference = Reference.load(folder / REFERENCE_FILE)
 
-    def predict(
-        self, paths: Sequence[Path], *, mpp: float | None = None, context: Path | None = None
-    ) -> pd.DataFrame:
-        """Return a row per file: slide_id, status, each task's class and probabilities, reason.
-
-        A model trained on imported features takes feature files and, if it had them, a
-        `context` folder with files of the same names at the lower magnification.
-        """
-        if self.card.extraction:
-            outcomes = self._embedded(self.card.extraction, paths, mpp)
-        else:
-            outcomes = (self._imported(path, context) for path in paths)
-        rows = []
-        for path, outcome in zip(progress.track("Predicting", paths), outcomes, strict=True):
-            name = slide_id_of(path.name)
-            if isinstance(outcome, SlideProblem):
-                rows.append({"slide_id": name, "status": outcome.status, "reason": outcome.message})
-            else:
-                scores = self.score({name: HeldBag(outcome)}).loc[name].to_dict()
-                rows.append({"slide_id": name, "status": OK, "reason": ""} | scores)
-        return pd.DataFrame(rows, columns=["slide_id", "status", *self.score({}), "reason"])
+    def prepare(self) -> None:
+        """Load now what `examine` would load on first use."""
+        if extraction := self.card.extraction:
+            _ = self._extractor.encoder, extraction.tissue and self._extractor.sorter
 
     def score(self, bags: Mapping[str, BagSource]) -> pd.DataFrame:
         """Return a row per slide id: classes, probabilities, `distance` and `unfamiliar`.
@@ -80,21 +80,44 @@ class Predictor:
         distances = self._reference.distances(summaries.reshape(-1, self.card.features))
         return table.assign(distance=distances, unfamiliar=distances > 1)
 
-    def _embedded(
-        self, extraction: Extraction, paths: Iterable[Path], mpp: float | None
-    ) -> Iterator[Bag | SlideProblem]:
-        slides = [SlideInput.at(path, mpp) for path in paths]
-        for embedded in self._extractor.embed(slides):
-            yield embedded.problem or Bag.of(embedded.arrays)
+    def examine(
+        self,
+        path: Path,
+        *,
+        mpp: float | None = None,
+        context: Path | None = None,
+        maps: bool = False,
+    ) -> Examined:
+        """Score a slide or, if the model was trained on imported features, a feature file.
 
-    def _imported(self, path: Path, context: Path | None) -> Bag | SlideProblem:
-        try:
-            found = import_features(path, context and context / path.name)
-        except SlideProblem as problem:
-            return problem
-        assert self.card.imported is not None
-        require_alike(self.card.imported, found.provenance, path.name, "the model was trained on")
-        return Bag.of(found.arrays)
+        Maps cover all the tissue. The scores come from the capped bag either way, as in training.
+        """
+        if self.card.imported:
+            try:
+                found = import_features(path, context)
+                require_alike(self.card.imported, found.provenance, path.name, "the model knows")
+            except InputError as error:
+                status = error.status if isinstance(error, SlideProblem) else "unreadable"
+                return Examined(failed(status, str(error)))
+            return self._examine(found.arrays, imported_places(found, mpp) if maps else None)
+        (embedded,) = self._extractor.embed([SlideInput.at(path, mpp)], whole=maps)
+        if problem := embedded.problem:
+            return Examined(failed(problem.status, problem.message), embedded)
+        places = embedded_places(embedded, self.card.model.magnification) if maps else None
+        return replace(self._examine(embedded.arrays, places), embedded=embedded)
+
+    def _examine(self, arrays: Mapping[str, NDArray[Any]], places: Places | None) -> Examined:
+        card, whole = self.card, Bag.of(arrays)
+        bag = bag_rows(whole, np.flatnonzero(arrays["in_bag"])) if "in_bag" in arrays else whole
+        table = self.score({"": HeldBag(bag)})
+        table = table.assign(disagrees=disagrees(card.decider, table), status=OK, reason="")
+        (row,) = table.to_dict("records")
+        maps = None
+        if places:
+            classes = {task: row[task] for task in card.decider.thresholds}
+            read = at_magnification(whole, card.model.magnification)
+            maps = SlideMaps(*places, tile_maps(self._members, read, classes))
+        return Examined(row, bag_tiles=len(bag.features), maps=maps)
 
     @cached_property
     def _extractor(self) -> Extractor:

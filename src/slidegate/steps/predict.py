@@ -1,17 +1,14 @@
 """Scores new slides with a registered model."""
 
-from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from slidegate import progress
-from slidegate.backends.mlflow import open_store
-from slidegate.cohorts.matching import slide_id_of
-from slidegate.cohorts.tables import export_csv
-from slidegate.errors import InputError, listing
+from slidegate.errors import InputError
 from slidegate.features.store import OK
-from slidegate.inference.predictor import Predictor
-from slidegate.slides.formats import find_slides
+from slidegate.steps.open_model import ACTIVITY, OpenModel, Options
+from slidegate.steps.results_folder import ResultsFolder
 from slidegate.study.base import Section
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
@@ -20,8 +17,12 @@ from slidegate.study.workspace import Workspace
 class Predictions(Section):
     model: str
     file: Path
+    patients_file: Path
+    page: Path
     classes: dict[str, dict[str, str]]
     """For each slide that was scored: its class in each task."""
+    unfamiliar: list[str]
+    disagreeing: list[str]
     failures: dict[str, str]
 
     @property
@@ -30,57 +31,20 @@ class Predictions(Section):
 
 
 def predict(
-    workspace: Workspace,
-    study: Study,
-    inputs: Sequence[Path],
-    out: Path,
-    *,
-    model: str | None = None,
-    mpp: float | None = None,
-    context: Path | None = None,
+    workspace: Workspace, study: Study, inputs: Sequence[str], uri: str | None, options: Options
 ) -> Predictions:
-    for path in inputs:
-        if not path.exists():
-            raise InputError(f"There is no file or folder {path}.")
-    out.mkdir(parents=True, exist_ok=True)
-    progress.report("Predicting", note="loading the model")
-    weights = workspace.locate(study.encoder.weights) if study.encoder.weights else None
-    with open_store(study, workspace) as store:
-        if model is None:
-            if (champion := store.champion()) is None:
-                raise InputError(
-                    f"'{study.name}' has no champion yet. Promote one, or give --model."
-                )
-            model = f"models:/{study.name}/{champion}"
-        with store.model_folder(model) as folder:
-            predictor = Predictor(folder, weights)
-            paths = _files(inputs, features=predictor.card.extraction is None)
-            table = predictor.predict(paths, mpp=mpp, context=context)
-    export_csv(table, out / "predictions.csv")
-    table = table.set_index("slide_id")
-    scored = table["status"] == OK
+    assert options.out is not None
+    progress.report(ACTIVITY, note="loading the model")
+    with closing(OpenModel.of_study(study, workspace, uri)) as model:
+        table = model.predict(inputs, options).slides.set_index("slide_id")
+    out, scored = ResultsFolder(options.out), table[table["status"] == OK]
     return Predictions(
-        model=model,
-        file=out / "predictions.csv",
-        classes=table.loc[scored, list(predictor.card.decider.thresholds)].to_dict("index"),
-        failures=table.loc[~scored, "reason"].to_dict(),
+        model=model.uri,
+        file=out.slides,
+        patients_file=out.patients,
+        page=out.index,
+        classes=scored[list(model.card.decider.thresholds)].to_dict("index"),
+        unfamiliar=list(scored.index[scored["unfamiliar"]]),
+        disagreeing=list(scored.index[scored["disagrees"]]),
+        failures=table.loc[table["status"] != OK, "reason"].to_dict(),
     )
-
-
-def _files(inputs: Sequence[Path], *, features: bool) -> list[Path]:
-    found = []
-    for path in inputs:
-        inside = sorted(path.rglob("[!.]*.h5")) if features else find_slides(path)
-        found += inside if path.is_dir() else [path]
-    paths = list(dict.fromkeys(path.absolute() for path in found))
-    if not paths:
-        raise InputError(
-            f"There are no {'feature files' if features else 'slides'} in {listing(inputs)}."
-        )
-    if repeated := [
-        name for name, n in Counter(slide_id_of(p.name) for p in paths).items() if n > 1
-    ]:
-        raise InputError(
-            f"Several files share the slide id {listing(repeated)}. Predict them apart."
-        )
-    return paths

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from slidegate.backends import s3
+from slidegate.cohorts.ids import FEATURES_SUFFIX
 from slidegate.cohorts.manifest import Checksums
 from slidegate.errors import InputError
 from slidegate.slides.formats import PICTURE_SUFFIXES, find_slides, slide_files, slide_suffix
 from slidegate.study.cohort import Cohort, is_s3
+from slidegate.study.schema import Compute
 from slidegate.study.workspace import Workspace
 
 # Marks the file of an imported slide's lower magnification, which is in another folder.
@@ -41,9 +43,7 @@ class Folder:
                 raise InputError(f"Cohort '{name}': there is no folder {folder}.")
 
     def slides(self) -> list[str]:
-        found = (
-            sorted(self.root.rglob("[!.]*.h5")) if self._cohort.features else find_slides(self.root)
-        )
+        found = find_inputs(self.root, features=bool(self._cohort.features))
         # A study may name its own folder, which holds our pictures and bags too.
         own = [
             path for path in [*self._own, self._context] if path and path.is_relative_to(self.root)
@@ -76,24 +76,40 @@ class Folder:
 class Bucket:
     def __init__(self, name: str, cohort: Cohort) -> None:
         base = cohort.location.rstrip("/") + "/"
-        self._objects = {item.url.removeprefix(base): item for item in s3.list_objects(base)}
-        if not self._objects:
+        if not (objects := s3.list_objects(base)):
             raise InputError(f"Cohort '{name}': there is nothing under {base}.")
-        self._files = _group_into_slides([PurePosixPath(key) for key in self._objects])
+        self._slides = _pinned_slides(objects, base)
 
     def slides(self) -> list[str]:
-        return sorted(self._files)
+        return list(self._slides)
 
     def pin(self, slides: Sequence[str]) -> dict[str, list[PinnedFile]]:
-        def pinned(key: str) -> PinnedFile:
-            item = self._objects[key]
-            return PinnedFile(key, item.size, item.etag, item.version_id)
-
-        return {slide: [pinned(key) for key in self._files[slide]] for slide in slides}
+        return {slide: self._slides[slide] for slide in slides}
 
 
 def open_source(name: str, cohort: Cohort, workspace: Workspace) -> Folder | Bucket:
     return Bucket(name, cohort) if is_s3(cohort.location) else Folder(name, cohort, workspace)
+
+
+def find_inputs(folder: Path, *, features: bool) -> list[Path]:
+    return sorted(folder.rglob(f"[!.]*{FEATURES_SUFFIX}")) if features else find_slides(folder)
+
+
+def slides_at(url: str) -> tuple[str, dict[str, list[PinnedFile]]]:
+    """List the slides under an S3 prefix, or the one so named. Returns their base URL too."""
+    url, suffix = url.rstrip("/"), slide_suffix(PurePosixPath(url))
+    objects = s3.list_objects(url)
+    if suffix == ".mrxs":
+        objects += s3.list_objects(url[: -len(suffix)] + "/")
+    if suffix == ".dcm":
+        raise InputError(f"{url} may be one level of several. Give the folder of its series.")
+    # The level above, since the URL may be a slide's own: a file, or a DICOM folder.
+    base = url.rpartition("/")[0] if url.count("/") > 2 else url
+    return base, _pinned_slides(objects, base + "/")
+
+
+def slide_cache(parent: Path, compute: Compute) -> s3.SlideCache:
+    return s3.SlideCache(parent / "s3-cache", int(compute.cache_gb * 10**9))
 
 
 def checksums_of(workspace: Workspace) -> Checksums:
@@ -111,15 +127,30 @@ def streamed(
         yield folder / slide
 
 
-def _group_into_slides(keys: list[PurePosixPath]) -> dict[str, list[str]]:
+def _pinned_slides(objects: Sequence[s3.S3Object], base: str) -> dict[str, list[PinnedFile]]:
+    keys = [item.url.removeprefix(base) for item in objects]
+    pinned = {
+        key: PinnedFile(key, item.size, item.etag, item.version_id)
+        for key, item in zip(keys, objects, strict=True)
+    }
+    slides = _group_into_slides(keys)
+    return {slide: [pinned[key] for key in slides[slide]] for slide in sorted(slides)}
+
+
+def _group_into_slides(keys: list[str]) -> dict[str, list[str]]:
     """A DICOM folder is one slide, and so is a MRXS file with its data folder."""
-    visible = [key for key in keys if not any(part.startswith(".") for part in key.parts)]
-    data_folders = {key.with_suffix(""): key for key in visible if slide_suffix(key) == ".mrxs"}
+    paths = {name: PurePosixPath(name) for name in keys}
+    visible = {n: key for n, key in paths.items() if not any(p.startswith(".") for p in key.parts)}
+    data_folders = {
+        key.with_suffix(""): key for key in visible.values() if slide_suffix(key) == ".mrxs"
+    }
     mixed = {
-        key.parent for key in visible if slide_suffix(key) not in {"", ".dcm", *PICTURE_SUFFIXES}
+        key.parent
+        for key in visible.values()
+        if slide_suffix(key) not in {"", ".dcm", *PICTURE_SUFFIXES}
     }
     slides: dict[str, list[str]] = {}
-    for key in visible:
+    for name, key in visible.items():
         if key.parent in data_folders:
             slide = data_folders[key.parent]
         elif slide_suffix(key) == ".dcm" and key.parent not in mixed:
@@ -128,5 +159,5 @@ def _group_into_slides(keys: list[PurePosixPath]) -> dict[str, list[str]]:
             slide = key
         else:
             continue
-        slides.setdefault(str(slide), []).append(str(key))
+        slides.setdefault(str(slide), []).append(name)
     return slides

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -64,3 +65,10 @@ def test_a_newer_or_damaged_card_is_refused_clearly(folder):
         (folder / CARD_FILE).write_text(text)
         with pytest.raises(InputError, match="damaged"):
             Card.read(folder)
+
+
+def test_a_card_of_format_1_still_opens():
+    """Registered models outlive releases. If this fails, do not edit the stored card."""
+    card = Card.read(Path(__file__).with_name("format-1"))
+    assert (card.extraction.tiles.mpp, card.extraction.encoder.name) == ([1, 2], "resnet18")
+    assert list(card.decider.outputs) == ["lesion", "benign"]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from slidegate.cli.options import AsJson, Overrides, StudyPath
+from slidegate.cli.options import AsJson, Cluster, Overrides, StudyPath
 
 app = typer.Typer()
 
@@ -13,26 +13,36 @@ app = typer.Typer()
 @app.command()
 def predict(
     study: StudyPath,
-    slides: Annotated[list[Path], typer.Argument(metavar="SLIDE_OR_FOLDER...")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where predictions.csv goes.")],
+    slides: Annotated[
+        list[str], typer.Argument(metavar="SLIDE_OR_FOLDER...", help="Local paths or s3:// URLs.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the tables and pages go.")],
     model: Annotated[str | None, typer.Option(metavar="URI", help="Default: the champion.")] = None,
+    patients: Annotated[
+        Path | None,
+        typer.Option(metavar="TABLE", help="Each slide's patient. Default: its barcode."),
+    ] = None,
+    heatmaps: Annotated[
+        bool, typer.Option(help="A page and GeoJSON per slide. They need all its tissue embedded.")
+    ] = True,
     mpp: Annotated[
         float | None, typer.Option(min=0.05, max=50, help="Override the pixel size.")
     ] = None,
     context: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Imported features: the lower magnification.")
     ] = None,
+    cluster: Cluster = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
     """Score new slides."""
     from slidegate.cli.session import finish, session
 
-    with session(study, overrides, as_json, writes=False) as opened:
+    with session(study, overrides, as_json, writes=False, cluster=cluster) as opened:
         from slidegate.cli.printing import predictions  # noqa: F401
         from slidegate.steps import predict
+        from slidegate.steps.open_model import Options
 
-        result = predict.predict(
-            opened.workspace, opened.study, slides, out, model=model, mpp=mpp, context=context
-        )
+        options = Options(out=out, heatmaps=heatmaps, mpp=mpp, context=context, patients=patients)
+        result = predict.predict(opened.workspace, opened.study, slides, model, options)
     finish(result, as_json)
