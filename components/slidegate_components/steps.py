@@ -5,64 +5,80 @@ KFP copies only a function's own source into its container, hence the imports in
 
 from kfp import dsl
 
-IMAGE = "slidegate:0.1.0"
-component = dsl.component(base_image=IMAGE, install_kfp_package=False)
+# On a cluster, the cluster file names the image.
+component = dsl.component(base_image="slidegate", install_kfp_package=False)
 
 
 @component
-def version_data(study: str) -> None:
-    from slidegate.steps import data, relay
+def version_data(study: str, run_id: str) -> str:
+    """Takes a folder, or the s3:// address of a submission. Returns the folder."""
+    from slidegate.steps import hosting
 
-    relay.call(data.version_data, study)
+    return hosting.begin(study, run_id)
 
 
 @component
-def validate_labels(study: str) -> None:
-    from slidegate.steps import data, relay
+def validate_labels(study: str, audit: dsl.Output[dsl.HTML]) -> None:
+    from slidegate.steps import artifacts, data, hosting
 
-    relay.call(data.validate, study)
+    with artifacts.showing_audit(study, audit.path):
+        hosting.call(data.validate, study)
 
 
 @component
 def split_patients(study: str) -> str:
     """Returns the data version."""
-    from slidegate.steps import data, relay
+    from slidegate.steps import data, hosting
 
-    return relay.call(data.split, study).data_version
+    return hosting.call(data.split, study).data_version
+
+
+@component
+def train_tissue(study: str, mlflow_run: dsl.Output[dsl.Markdown]) -> None:
+    from slidegate.steps import artifacts, hosting, tissue
+
+    hosting.call_on_ray(tissue.train_classifier, study)
+    artifacts.show_classifier(study, mlflow_run.path)
 
 
 @component
 def embed_slides(study: str) -> None:
-    from slidegate.steps import data, relay
+    from slidegate.steps import data, hosting
 
-    relay.call(data.embed, study)
+    hosting.call_on_ray(data.embed, study)
 
 
 @component
-def train_variants(study: str) -> str:
+def train_variants(study: str, mlflow_run: dsl.Output[dsl.Markdown]) -> str:
     """Returns the id of the MLflow run."""
-    from slidegate.steps import relay, train
+    from slidegate.steps import artifacts, hosting, train
 
-    return relay.call(train.train, study).run_id
-
-
-@component
-def compare_variants(study: str) -> None:
-    from slidegate.steps import compare, relay
-
-    relay.call(compare.compare, study)
+    hosting.call_on_ray(train.train, study)
+    return artifacts.show_sweep(study, mlflow_run.path).run_id
 
 
 @component
-def gate_candidate(study: str) -> bool:
+def compare_variants(
+    study: str, report: dsl.Output[dsl.HTML], metrics: dsl.Output[dsl.Metrics]
+) -> None:
+    from slidegate.steps import artifacts, compare, hosting
+
+    comparison = hosting.call(compare.compare, study)
+    artifacts.show_comparison(comparison, report.path, metrics.log_metric)
+
+
+@component
+def gate_candidate(study: str, verdict: dsl.Output[dsl.Markdown]) -> bool:
     """Returns whether to promote without waiting for a person."""
-    from slidegate.steps import gate, relay
+    from slidegate.steps import artifacts, gate, hosting
 
-    return relay.call(gate.gate, study).promote_now
+    result = hosting.call(gate.gate, study)
+    artifacts.show_verdict(result, verdict.path)
+    return result.promote_now
 
 
 @component
 def promote_candidate(study: str, run_id: str) -> None:
-    from slidegate.steps import promote, relay
+    from slidegate.steps import hosting, promote
 
-    relay.call(promote.promote, study, run_id=run_id)
+    hosting.call(promote.promote, study, run_id=run_id)

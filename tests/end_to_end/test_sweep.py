@@ -14,9 +14,9 @@ import requests
 from playwright.sync_api import expect, sync_playwright
 from sklearn.metrics import roc_auc_score
 
-from tests.end_to_end.two_nodes import ADDRESS
+from tests.end_to_end.two_nodes import ADDRESS, isolated
 from tests.support.minio import free_port
-from tests.support.programs import program, unavailable
+from tests.support.programs import program
 from tests.support.studies import command, runs_of, slidegate, started, wait_until
 
 ABLATIONS = """
@@ -34,9 +34,7 @@ WARD = "<script>document.title='x'</script>"
 
 @pytest.fixture(scope="module")
 def sweep(first_run, tmp_path_factory):
-    isolated = [program("unshare"), "--map-root-user", "--net"]
-    if subprocess.call([*isolated, "true"]):
-        unavailable("network namespaces are not allowed here")
+    cluster = [*isolated(), sys.executable, "-m", "tests.end_to_end.two_nodes"]
     study = Path(shutil.copytree(first_run.study, tmp_path_factory.mktemp("sweep") / "study"))
     with (study / "study.yaml").open("a") as settings:
         settings.write(ABLATIONS)
@@ -45,8 +43,6 @@ def sweep(first_run, tmp_path_factory):
         wards = (rows["Patient ID"].str[-3:].astype(int) // 8 % 2).map({0: WARD, 1: "=1+1"})
         rows.assign(ward=wards).to_csv(table, index=False)
 
-    loopback = ["sh", "-c", f'{program("ip")} link set lo up && exec "$@"', "sh"]
-    cluster = [*isolated, *loopback, sys.executable, "-m", "tests.end_to_end.two_nodes"]
     root = {"PYTHONPATH": str(Path(__file__).parents[2])}
     printed = slidegate(
         "compare", study, under=cluster, env=root, compute__address=ADDRESS, split__folds=2

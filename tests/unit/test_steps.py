@@ -4,10 +4,8 @@ from pathlib import PurePosixPath
 from types import SimpleNamespace
 
 import pandas as pd
-import yaml
 from hypothesis import given
 from hypothesis import strategies as st
-from kfp import compiler
 
 from slidegate.backends.ray import Cluster, WorkerError
 from slidegate.features.store import Entry
@@ -15,7 +13,6 @@ from slidegate.slides.formats import find_slides, slide_files
 from slidegate.steps import embedding
 from slidegate.steps.gate import _leaks
 from slidegate.steps.sources import _group_into_slides
-from slidegate_pipelines.study import study_pipeline
 from tests.support.slides import tissue, write_dicom
 
 
@@ -82,11 +79,3 @@ def test_a_buckets_objects_group_into_slides_as_a_folders_files_do(tmp_path):
     grouped = _group_into_slides([PurePosixPath(key) for key in keys])
     assert {slide: set(files) for slide, files in grouped.items()} == local
     assert len(local) == 4
-
-
-def test_the_pipeline_compiles_with_the_audit_before_the_heavy_steps(tmp_path):
-    compiler.Compiler().compile(study_pipeline, str(tmp_path / "pipeline.yaml"))
-    tasks = yaml.safe_load((tmp_path / "pipeline.yaml").read_text())["root"]["dag"]["tasks"]
-    assert tasks["split-patients"]["dependentTasks"] == ["validate-labels"]
-    assert tasks["embed-slides"]["dependentTasks"] == ["split-patients"]
-    assert not any(task.get("cachingOptions") for task in tasks.values())

@@ -55,9 +55,20 @@ def list_objects(prefix_url: str) -> list[S3Object]:
 
 def fetch_object(url: str, destination: Path) -> None:
     """Copy the current version of a small object."""
+    with atomic(destination) as temporary:
+        temporary.write_bytes(read_object(url))
+
+
+def read_object(url: str) -> bytes:
     bucket, key = _split(url)
-    with _client(url) as client, atomic(destination) as temporary:
-        temporary.write_bytes(client.get_object(Bucket=bucket, Key=key)["Body"].read())
+    with _client(url) as client:
+        return bytes(client.get_object(Bucket=bucket, Key=key)["Body"].read())
+
+
+def write_object(url: str, content: bytes) -> None:
+    bucket, key = _split(url)
+    with _client(url, "write") as client:
+        client.put_object(Bucket=bucket, Key=key, Body=content)
 
 
 class SlideCache:
@@ -185,7 +196,7 @@ def _download_pinned(item: S3Object, destination: Path) -> None:
 
 
 @contextmanager
-def _client(url: str) -> Iterator[Any]:
+def _client(url: str, verb: str = "read") -> Iterator[Any]:
     """Yield a client, and turn its failures into messages about `url`."""
     import boto3
     from boto3.exceptions import Boto3Error
@@ -195,22 +206,22 @@ def _client(url: str) -> Iterator[Any]:
     try:
         client = boto3.Session().client("s3")
     except (ValueError, exceptions.BotoCoreError) as error:
-        raise InputError(f"Cannot read {url}: check the AWS configuration. {error}") from error
+        raise InputError(f"Cannot {verb} {url}: check the AWS configuration. {error}") from error
     try:
         yield client
     except exceptions.NoCredentialsError as error:
         raise InputError(
-            f"Cannot read {url}: no AWS credentials were found. "
+            f"Cannot {verb} {url}: no AWS credentials were found. "
             "Set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
         ) from error
     except exceptions.ParamValidationError as error:
-        raise InputError(f"Cannot read {url}: {error}") from error
+        raise InputError(f"Cannot {verb} {url}: {error}") from error
     except exceptions.ClientError as error:
         if cause := _CAUSES.get(error.response["Error"]["Code"]):
-            raise InputError(f"Cannot read {url}: {cause}.") from error
-        raise SlidegateError(f"Cannot read {url}: {error}") from error
+            raise InputError(f"Cannot {verb} {url}: {cause}.") from error
+        raise SlidegateError(f"Cannot {verb} {url}: {error}") from error
     except (exceptions.BotoCoreError, Boto3Error, S3DownloadFailedError) as error:
-        raise SlidegateError(f"Cannot read {url}: {error}") from error
+        raise SlidegateError(f"Cannot {verb} {url}: {error}") from error
 
 
 def _split(url: str) -> tuple[str, str]:

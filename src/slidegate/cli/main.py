@@ -2,7 +2,7 @@
 
 import typer
 
-from slidegate.cli.commands import predictions, registry, steps, studies
+from slidegate.cli.commands import cluster, predictions, registry, steps, studies
 
 app = typer.Typer(
     help="Train whole-slide models, and promote only those that hold up on an external cohort.",
@@ -13,5 +13,5 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for group in (studies, steps, registry, predictions):
+for group in (studies, steps, cluster, registry, predictions):
     app.add_typer(group.app)

@@ -11,7 +11,7 @@ from pathlib import Path
 import typer
 from filelock import FileLock, Timeout
 
-from slidegate.cli.printing import registry, steps  # noqa: F401
+from slidegate.cli.printing import kubeflow, registry, steps  # noqa: F401
 from slidegate.cli.printing.console import show
 from slidegate.cli.terminal import showing_progress
 from slidegate.errors import AuditError, SlidegateError

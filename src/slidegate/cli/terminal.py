@@ -14,6 +14,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
+from slidegate.logs import output_to
 from slidegate.progress import EVENTS_VARIABLE
 
 _SECONDS_BETWEEN_LINES = 15
@@ -24,7 +25,7 @@ def showing_progress(log: Path) -> Iterator[None]:
     with (
         os.fdopen(os.dup(2), "w") as screen,
         tempfile.NamedTemporaryFile("r", dir=log.parent, prefix=".events-") as events,
-        _output_to(log),
+        output_to(log, " ".join(["slidegate", *sys.argv[1:2]])),
         _Display(Console(file=screen, markup=False, highlight=False)) as display,
     ):
         os.environ[EVENTS_VARIABLE] = events.name
@@ -46,28 +47,6 @@ def showing_progress(log: Path) -> Iterator[None]:
             ended.set()
             follower.join()
             del os.environ[EVENTS_VARIABLE]
-
-
-@contextmanager
-def _output_to(log: Path) -> Iterator[None]:
-    """By file descriptor, which also catches C libraries and child processes."""
-    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
-    with log.open("a", encoding="utf-8") as file:
-        print(
-            f"\n--- {time.strftime('%Y-%m-%d %H:%M:%S')} slidegate {' '.join(sys.argv[1:2])}",
-            file=file,
-            flush=True,
-        )
-        for descriptor in saved:
-            os.dup2(file.fileno(), descriptor)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        for descriptor, original in saved.items():
-            os.dup2(original, descriptor)
-            os.close(original)
 
 
 class _Display(Progress):

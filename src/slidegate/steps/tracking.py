@@ -25,6 +25,12 @@ def newest_sweep(store: Store, **tags: str) -> Run | None:
     return max(runs, key=lambda run: run.tags["requested"], default=None)
 
 
+def kubeflow_tags(workspace: Workspace) -> dict[str, str]:
+    """On a cluster, the link from an MLflow run to the Kubeflow run."""
+    link = workspace.kubeflow_link
+    return {"kubeflow_run": link.read_text(encoding="utf-8")} if link.exists() else {}
+
+
 class SweepLog:
     """The same trials always map to the same runs. A child is logged whole, once its trial ends."""
 
@@ -38,8 +44,7 @@ class SweepLog:
             "code_version": code_version(),
             "workspace": key_of(str(workspace.trials.resolve())),
         }
-        link = workspace.kubeflow_link
-        origin = {"kubeflow_run": link.read_text(encoding="utf-8")} if link.exists() else {}
+        origin = kubeflow_tags(workspace)
         self._common |= origin
         # These trials are locked, so a run of theirs that is still going was killed.
         store.end_abandoned_runs(workspace=self._common["workspace"])

@@ -7,7 +7,6 @@ from urllib.parse import urlsplit
 from pydantic import (
     AfterValidator,
     Field,
-    PositiveFloat,
     PositiveInt,
     StringConstraints,
     ValidationError,
@@ -39,6 +38,11 @@ def _variable(name: str) -> str:
 
 Address = Annotated[str, AfterValidator(_address)]
 Variable = Annotated[str, AfterValidator(_variable)]
+Bucket = Annotated[
+    str,
+    StringConstraints(pattern=r"^s3://[\w.-]+(/[\w-][\w.-]*)*/?$"),
+    AfterValidator(lambda url: url.rstrip("/")),
+]
 KubernetesName = Annotated[
     str, StringConstraints(pattern=r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$", max_length=63)
 ]
@@ -78,9 +82,7 @@ class S3(Server):
     in_cluster: Address = "http://minio:9000"
     secret: KubernetesName | None = "slidegate-s3"
     """Holds AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."""
-    prefix: Annotated[str, StringConstraints(pattern=r"^s3://[\w.-]+(/[\w.-]+)*/?$")] = (
-        "s3://slidegate"
-    )
+    prefix: Bucket = "s3://slidegate"
     """Where submissions, their results and their data versions go."""
 
 
@@ -102,8 +104,9 @@ class Ray(Section):
     """For each worker, as are `cpus` and `memory_gb`."""
     cpus: PositiveInt = 16
     memory_gb: PositiveInt = 64
-    hours: PositiveFloat = 48
-    """The longest that one job may take, waiting included."""
+    node_selector: dict[str, str] = {}
+    hours: float = Field(48, gt=0, le=24 * 30)
+    """The longest that one job may take, its wait for nodes included."""
 
 
 class Cluster(Section):
@@ -115,6 +118,25 @@ class Cluster(Section):
     service_account: KubernetesName = "slidegate-pipeline"
     volume: Volume = Volume()
     ray: Ray = Ray()
+    image_pull_secret: KubernetesName | None = None
+    hub_secret: KubernetesName | None = None
+    """Holds HF_TOKEN, for an encoder whose weights are gated."""
+
+    @property
+    def home(self) -> Path:
+        """The part of the volume that Slidegate writes to."""
+        return Path(self.volume.path, "slidegate")
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """For every pod. Dashboards show it, so it holds nothing secret."""
+        return {S3_ENDPOINT_VARIABLE: self.s3.in_cluster, "HF_HOME": str(self.home / "huggingface")}
+
+    def run_link(self, run_id: str) -> str:
+        return f"{self.kubeflow.url}/#/runs/details/{run_id}"
+
+    def mlflow_link(self, run_id: str) -> str:
+        return f"{self.mlflow.url}/#/runs/{run_id}"
 
 
 def load_cluster(path: Path) -> Cluster:

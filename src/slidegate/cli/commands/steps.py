@@ -23,7 +23,8 @@ def run(study: StudyPath, overrides: Overrides = None, as_json: AsJson = False) 
         from slidegate_pipelines.study import study_pipeline
 
         with relay.receiving(opened.workspace):
-            run_locally(study_pipeline, opened.workspace.folder)
+            pipeline = study_pipeline(tissue=bool(opened.study.tissue))
+            run_locally(pipeline, opened.workspace.folder)
         result = RunResult.read(opened.workspace)
     finish(result, as_json)
 
@@ -34,7 +35,7 @@ def _step(
     from slidegate.cli.session import finish, session
 
     with session(study, overrides, as_json) as opened:
-        if name in {"train", "compare", "gate"}:
+        if name in {"tissue", "train", "compare", "gate"}:
             opened.check_workers()
         from slidegate.steps.order import run_through
 
@@ -61,6 +62,7 @@ def _add_later_step(name: str, summary: str) -> None:
 
 _add_data_step("validate", "Read and audit the labels. Needs no slides.")
 _add_data_step("split", "Split the internal patients.")
+_add_data_step("tissue", "Train the tissue classifier. Needs no slides.")
 _add_later_step("embed", "Tile and embed the slides that have no bag yet.")
 _add_later_step("train", "Train the model and its ablations, and choose the candidate.")
 

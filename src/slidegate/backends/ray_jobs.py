@@ -1,0 +1,73 @@
+"""Runs a command on a standing Ray cluster, through the Jobs API."""
+
+import os
+import shlex
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from slidegate.errors import InputError, SlidegateError
+
+POLL_SECONDS = 2
+_OUTAGE_SECONDS = 300
+# What the client raises when the server is away, and when it answers with an error.
+_TROUBLE = (OSError, RuntimeError)
+
+
+def run_job(
+    address: str, entrypoint: Sequence[str], environment: Mapping[str, str], seconds: int
+) -> None:
+    """Print the job's log until it ends, and stop it if we are interrupted.
+
+    Ray's dashboard shows `environment`, so secrets must be in the cluster's own.
+    """
+    if os.environ.get("RAY_AUTH_TOKEN"):
+        os.environ["RAY_AUTH_MODE"] = "token"
+    from ray.exceptions import AuthenticationError
+    from ray.job_submission import JobSubmissionClient
+
+    name = f"slidegate-{uuid.uuid4().hex[:12]}"
+    try:
+        client = JobSubmissionClient(address)
+        try:
+            client.submit_job(
+                entrypoint=shlex.join(entrypoint),
+                submission_id=name,
+                runtime_env={"env_vars": dict(environment)},
+            )
+            print(f"Started the Ray job {name}.", flush=True)
+            job = _follow(client, name, time.monotonic() + seconds)
+        finally:
+            with suppress(*_TROUBLE):
+                client.stop_job(name)
+    except AuthenticationError as error:
+        raise InputError(
+            f"The Ray cluster at {address} refused the login. The cluster file's `ray.secret` "
+            "must name a secret that holds its RAY_AUTH_TOKEN."
+        ) from error
+    except _TROUBLE as error:
+        raise SlidegateError(f"The Ray cluster at {address} does not answer: {error}") from error
+    if job is None:
+        raise SlidegateError(f"The Ray job {name} passed its deadline of {seconds:,} s.")
+    if job.status != "SUCCEEDED":
+        last = (job.message or "").strip().splitlines()[-1:]
+        raise SlidegateError(" ".join([f"The Ray job {name} {job.status.value.lower()}.", *last]))
+
+
+def _follow(client: Any, name: str, deadline: float) -> Any:
+    shown, answered = 0, time.monotonic()
+    while time.monotonic() < deadline:
+        try:
+            job, log = client.get_job_info(name), client.get_job_logs(name)
+        except _TROUBLE:
+            if time.monotonic() - answered > _OUTAGE_SECONDS:
+                raise
+        else:
+            print(log[shown:], end="", flush=True)
+            shown, answered = max(len(log), shown), time.monotonic()
+            if job.status.is_terminal():
+                return job
+        time.sleep(POLL_SECONDS)
+    return None
