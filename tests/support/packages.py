@@ -26,7 +26,7 @@ def package(folder, classifiers, familiar, extraction=None):
         members=members,
         decider=Decider(scheme=blueprint.scheme, thresholds=classifiers[0].thresholds()),
         data_version="0" * 16,
-        seen=Fingerprints.of("salt", []),
+        seen=Fingerprints(salt="salt", hashes=[]),
         familiar_distances=distances,
     )
     (folder / CARD_FILE).write_text(card.model_dump_json())

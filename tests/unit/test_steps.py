@@ -11,7 +11,7 @@ from slidegate.backends.ray import Cluster, WorkerError
 from slidegate.features.store import Entry
 from slidegate.slides.formats import find_slides, slide_files
 from slidegate.steps import embedding
-from slidegate.steps.gate import _leaks
+from slidegate.steps.packaging import fingerprints
 from slidegate.steps.sources import _group_into_slides
 from tests.support.slides import tissue, write_dicom
 
@@ -30,12 +30,13 @@ def test_a_slide_that_crashes_its_worker_fails_alone():
     class CrashesOnSlide3(Cluster):
         def spread(self, function, chunks, **_):
             for chunk in chunks:
-                entries = [Entry(slide_id=job.slide_id, status="ok") for job in chunk]
+                entries = [[Entry(slide_id=job.slide_id, status="ok")] for job in chunk]
                 crashed = any(job.slide_id == "3" for job in chunk)
                 yield chunk, WorkerError("The worker died.") if crashed else entries
 
-    entries = embedding._embed(None, jobs_of([1] * 30), lambda: CrashesOnSlide3(1, 0, 1))
-    statuses = {entry.slide_id: entry.status for entry in entries}
+    sets = (SimpleNamespace(extraction=True, store=SimpleNamespace(describe=lambda _: None)),)
+    entries = embedding._embed(sets, jobs_of([1] * 30), lambda: CrashesOnSlide3(1, 0, 1))
+    statuses = {entry.slide_id: entry.status for (entry,) in entries}
     assert statuses == {str(n): "ok" for n in range(30)} | {"3": "unreadable"}
 
 
@@ -49,11 +50,14 @@ def test_a_patient_or_a_renamed_copy_that_was_tuned_on_is_a_leak():
         ("P3", "c", "sum-c", "test"),
     )
     candidate = SimpleNamespace(trials=[SimpleNamespace(key="k", slides=used)])
-    external = slides(("p1", "x", "sum-x", ""), ("P8", "renamed", "sum-b", ""), ("P9", "y", "", ""))
-    assert _leaks(candidate, external) == [
-        "external patient p1",
-        "a copy of external slide renamed",
-    ]
+    external = slides(
+        ("p-01", "respelt", "sum-x", ""),
+        ("P8", "renamed", "sum-b", ""),
+        ("P8", "the same patient's other", "sum-y", ""),
+        ("P3", "only tested on", "sum-c", ""),
+        ("P9", "no file", "", ""),
+    )
+    assert list(fingerprints(candidate).covers(external)) == [True, True, True, False, False]
 
 
 def test_a_buckets_objects_group_into_slides_as_a_folders_files_do(tmp_path):

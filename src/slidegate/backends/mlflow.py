@@ -1,47 +1,67 @@
-"""Runs, models and the registry."""
+"""Runs and their models."""
 
 import os
+import sqlite3
 import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import mlflow
-from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
-from slidegate.backends.pyfunc import Saver, packaged_in, save_slide_model
+from slidegate.backends.pyfunc import Saver, save_slide_model
+from slidegate.backends.registry import Registry
 from slidegate.errors import InputError, SlidegateError
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 
-CHAMPION = "champion"
 _SQLITE = "sqlite:///"
+_DATABASE, _ARTIFACTS = "mlflow.db", "mlartifacts"
+_LOCATIONS = [
+    *[("runs", "artifact_uri"), ("logged_models", "artifact_location")],
+    *[("model_versions", "storage_location"), ("experiments", "artifact_location")],
+]
 
 
 @dataclass(frozen=True)
 class Run:
     id: str
+    experiment: str
     finished: bool
     tags: dict[str, str]
 
 
-@dataclass(frozen=True)
-class Version:
-    number: int
-    run_id: str
-    tags: dict[str, str]
-
-
 def tracking_uri(study: Study, workspace: Workspace) -> str:
-    uri = study.mlflow or f"{_SQLITE}mlflow.db"
+    if study.mlflow is None:
+        _follow_the_folder(workspace.folder)
+    uri = study.mlflow or f"{_SQLITE}{_DATABASE}"
     if uri.startswith(_SQLITE):
         return f"{_SQLITE}{workspace.locate(uri.removeprefix(_SQLITE))}"
     return uri
+
+
+def _follow_the_folder(folder: Path) -> None:
+    """MLflow stores absolute paths, and has no call to change them when a study is moved."""
+    if not (folder / _DATABASE).exists():
+        return
+    here = (folder / _ARTIFACTS).as_uri()
+    with closing(sqlite3.connect(folder / _DATABASE, timeout=30)) as database, database:
+        tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+        query = "SELECT DISTINCT artifact_location FROM experiments WHERE artifact_location LIKE ?"
+        places = (
+            database.execute(query, [f"file:%/{_ARTIFACTS}"]) if "experiments" in tables else []
+        )
+        for old in {place for (place,) in places} - {here}:
+            for table, column in _LOCATIONS:
+                database.execute(
+                    f"UPDATE {table} SET {column} = replace({column}, ?, ?)", [old, here]
+                )
 
 
 @contextmanager
@@ -52,7 +72,7 @@ def open_store(study: Study, workspace: Workspace, name: str | None = None) -> I
     mlflow.set_registry_uri(uri)
     try:
         yield Store(
-            name or study.name, None if uri.startswith("http") else workspace.folder / "mlartifacts"
+            name or study.name, None if uri.startswith("http") else workspace.folder / _ARTIFACTS
         )
     except MlflowException as error:
         raise SlidegateError(f"MLflow at {uri}: {error.message}") from error
@@ -72,17 +92,26 @@ class Store:
     def __init__(self, name: str, artifacts: Path | None) -> None:
         self.name, self._artifacts = name, artifacts
         self._client = mlflow.MlflowClient()
+        self.registry = Registry(self._client, name)
 
     def find_runs(self, **tags: str) -> list[Run]:
+        return self._search(tags, ViewType.ACTIVE_ONLY)
+
+    def find_runs_ever_made(self, **tags: str) -> list[Run]:
+        """Deleted ones too."""
+        return self._search(tags, ViewType.ALL)
+
+    def _search(self, tags: Mapping[str, str], view: int) -> list[Run]:
         if (experiment := self._client.get_experiment_by_name(self.name)) is None:
             return []
         query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
-        runs = self._client.search_runs([experiment.experiment_id], query, max_results=50_000)
-        return [_run(run) for run in runs]
+        runs = self._client.search_runs([experiment.experiment_id], query, view, 50_000)
+        return [_run(run, self.name) for run in runs]
 
     def get_run(self, run_id: str) -> Run:
         try:
-            return _run(self._client.get_run(run_id))
+            run = self._client.get_run(run_id)
+            return _run(run, self._client.get_experiment(run.info.experiment_id).name)
         except MlflowException as error:
             if error.error_code not in {"RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"}:
                 raise
@@ -149,8 +178,8 @@ class Store:
         self._client.log_batch(run_id, metrics=metrics)
 
     def set_tags(self, run_id: str, tags: Mapping[str, str]) -> None:
-        for key, value in tags.items():
-            self._client.set_tag(run_id, key, value)
+        """All or none."""
+        self._client.log_batch(run_id, tags=[RunTag(key, value) for key, value in tags.items()])
 
     def log_files(self, run_id: str, paths: Iterable[Path]) -> None:
         for path in paths:
@@ -179,50 +208,12 @@ class Store:
                 raise
             return False
 
-    @contextmanager
-    def model_folder(self, uri: str) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory() as scratch:
-            try:
-                saved = mlflow.artifacts.download_artifacts(uri, dst_path=scratch)
-            except (MlflowException, OSError) as error:
-                raise InputError(f"There is no model at {uri}: {error}") from error
-            yield packaged_in(Path(saved))
-
-    def versions(self) -> list[Version]:
-        """Newest first."""
-        found = self._client.search_model_versions(f"name = '{self.name}'")
-        versions = [Version(int(v.version), v.run_id, dict(v.tags)) for v in found]
-        return sorted(versions, key=lambda version: -version.number)
-
-    def register(self, model_uri: str, run_id: str) -> int:
-        if not self._registered():
-            self._client.create_registered_model(
-                self.name, description="For research use, not for diagnosis."
-            )
-        model_id = model_uri.removeprefix("models:/")
-        return int(
-            self._client.create_model_version(
-                self.name, model_uri, run_id, model_id=model_id
-            ).version
-        )
-
-    def tag_version(self, number: int, tags: Mapping[str, str]) -> None:
-        for key, value in tags.items():
-            self._client.set_model_version_tag(self.name, str(number), key, value)
-
-    def champion(self) -> int | None:
-        aliases = self._client.get_registered_model(self.name).aliases if self._registered() else {}
-        return int(aliases[CHAMPION]) if CHAMPION in aliases else None
-
-    def crown(self, number: int) -> None:
-        self._client.set_registered_model_alias(self.name, CHAMPION, str(number))
-
-    def _registered(self) -> bool:
-        return bool(self._client.search_registered_models(f"name = '{self.name}'"))
+    def add_to_model(self, uri: str, path: Path) -> None:
+        self._client.log_model_artifact(uri.removeprefix("models:/"), str(path))
 
 
-def _run(run: Any) -> Run:
-    return Run(run.info.run_id, run.info.status == "FINISHED", dict(run.data.tags))
+def _run(run: Any, experiment: str) -> Run:
+    return Run(run.info.run_id, experiment, run.info.status == "FINISHED", dict(run.data.tags))
 
 
 def _milliseconds(seconds: float | None) -> int:

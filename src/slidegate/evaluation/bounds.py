@@ -1,9 +1,12 @@
 """One-sided 95% bounds that stay honest with few patients. Each row is one patient."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import optimize, special
 
 from slidegate.evaluation.metrics import Floats, Scored, metric, proportion, squared_errors
+from slidegate.study.rules import Rule
 
 ALPHA = 0.05
 _Z = float(special.ndtri(1 - ALPHA))
@@ -11,14 +14,23 @@ _Z = float(special.ndtri(1 - ALPHA))
 _DOUBT = 1.0
 
 
-def bound(name: str, scored: Scored, target: int | None = None) -> float:
-    """Return the bound on the worse side: the upper one for the Brier score, else the lower."""
+def bound(name: str, scored: Scored, target: int | None = None, *, better: bool = False) -> float:
+    """Return the bound on the worse side: the upper one for the Brier score, else the lower.
+
+    With `better`, the one on the other side.
+    """
     size = len(scored.truth)
+
+    def of_share(successes: float, trials: float) -> float:
+        if better:
+            return 1 - clopper_pearson(trials - successes, trials)
+        return clopper_pearson(successes, trials)
+
     if name == "accuracy":
-        return clopper_pearson((scored.truth == scored.predicted).sum(), size)
+        return of_share((scored.truth == scored.predicted).sum(), size)
     if name == "brier":
         # Errors between 0 and 1 vary no more than successes of the same mean do.
-        return 1 - clopper_pearson(size - squared_errors(scored).sum(), size)
+        return 1 - of_share(size - squared_errors(scored).sum(), size)
     targets = scored.targets(target)
     if name == "balanced_accuracy":
         name, targets = "sensitivity", list(range(scored.classes))
@@ -27,14 +39,12 @@ def bound(name: str, scored: Scored, target: int | None = None) -> float:
     if name == "auroc":
         influences = np.array([_influence(scored, c) for c in targets])
         bounds = [
-            _newcombe(scored, c, e, i)
+            1 - _newcombe(scored, c, 1 - e, i) if better else _newcombe(scored, c, e, i)
             for c, e, i in zip(targets, estimates, influences, strict=True)
         ]
         correlation = _correlation(influences)
     else:
-        bounds = [
-            clopper_pearson(*(rows.sum() for rows in proportion(name, scored, c))) for c in targets
-        ]
+        bounds = [of_share(*(rows.sum() for rows in proportion(name, scored, c))) for c in targets]
         bounds = [2 * share / (1 + share) for share in bounds] if name == "f1" else bounds
         # Sensitivities rest on different patients. For the others, assume the worst.
         correlation = (
@@ -42,7 +52,21 @@ def bound(name: str, scored: Scored, target: int | None = None) -> float:
         )
     # A mean of classes combines their margins as it would standard errors (MOVER).
     margins = estimates - bounds
-    return float(estimates.mean() - np.sqrt(margins @ correlation @ margins) / len(targets))
+    margin = np.sqrt(margins @ correlation @ margins) / len(targets)
+    return float(estimates.mean() + (margin if better else -margin))
+
+
+def support(rule: Rule, scored: Scored, classes: Sequence[str]) -> int:
+    """The size of the smallest group of patients on which the rule rests."""
+    if rule.within:  # Only patients who have someone to be compared with count.
+        targets = scored.targets(target_of(rule, classes))
+        return int(min(side.sum() for c in targets for side in pair_counts(scored, c)))
+    sizes = np.bincount(scored.truth, minlength=len(classes)).tolist()
+    return rule.support(dict(zip(classes, sizes, strict=True)))
+
+
+def target_of(rule: Rule, classes: Sequence[str]) -> int | None:
+    return None if rule.class_name is None else classes.index(rule.class_name)
 
 
 def clopper_pearson(successes: float, trials: float) -> float:

@@ -1,7 +1,8 @@
 """Metrics with intervals that resample patients, and paired differences between models."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from scipy import special
 
 from slidegate.evaluation.metrics import AS_IN_THE_PAPER, OVERALL, PER_CLASS, Floats, Scored, metric
 from slidegate.evaluation.predictions import Decider, truth_column
+from slidegate.evaluation.standings import Estimate
 
 RESAMPLES = 1000
 ESTIMATE_COLUMNS = ["output", "metric", "class", "within", "n", "value", "low", "high", "note"]
@@ -58,6 +60,13 @@ def estimates(table: pd.DataFrame, decider: Decider, strata: Sequence[str] = ())
                 (output, name, class_name, within or "", len(patients), *interval(values), note)
             )
     return pd.DataFrame(rows, columns=ESTIMATE_COLUMNS)
+
+
+def in_words(row: Mapping[str, Any]) -> str:
+    """A row of `estimates` as a table's cell."""
+    if row["note"]:
+        return f"undefined: {row['note']}"
+    return str(Estimate(**{k: row[k] for k in ("value", "low", "high") if not pd.isna(row[k])}))
 
 
 def auroc_samples(table: pd.DataFrame, decider: Decider, output: str) -> Floats:

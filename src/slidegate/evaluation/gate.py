@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
-from slidegate.errors import listing
-from slidegate.evaluation.bounds import bound, pair_counts
+from slidegate.evaluation.bounds import bound, support, target_of
+from slidegate.evaluation.challenge import Champion, challenge
 from slidegate.evaluation.estimates import why_undefined
 from slidegate.evaluation.metrics import Floats, Scored, metric
 from slidegate.evaluation.predictions import Decider, per_patient
@@ -21,10 +21,15 @@ def judge(
     slides: pd.DataFrame,
     decider: Decider,
     *,
-    leaks: Sequence[str],
     max_failed_share: float,
+    champion: Champion | None = None,
+    obstacle: str = "",
 ) -> Verdict:
-    """`slides` has every external slide: cohort, ids, status, truths and, if "ok", predictions."""
+    """`slides` has every external slide: cohort, ids, status, truths and, if "ok", predictions.
+
+    `seen` marks those of patients whom the candidate knows. An `obstacle` is why there can be no
+    comparison with the champion.
+    """
     slides = _with_checked_predictions(slides, decider)
     names = dict.fromkeys([*sorted(set(slides["cohort"])), *(rule.cohort for rule in rules)])
     by_cohort = {name: slides[slides["cohort"] == name] for name in names}
@@ -43,8 +48,16 @@ def judge(
     results = [judge_rule(r, s, classes[r.task]) for r, s in zip(rules, scored, strict=True)]
 
     problems: list[tuple[Outcome, str]] = []
-    if leaks:
-        problems.append(("fail", f"The candidate was trained or tuned on {listing(leaks)}."))
+    if leaked := slides.loc[slides["seen"], "patient_id"].nunique():
+        # By number: the verdict travels with the model.
+        reason = f"The candidate was trained or tuned on {leaked} of the external patients"
+        problems.append(("fail", f"{reason}. See `seen` in reports/gate/predictions.csv."))
+    if champion:
+        duels = [challenge(rule, patients[rule.cohort], decider, champion) for rule in rules]
+        results += filter(None, duels)
+        obstacle = "" if any(duels) else "The champion answers no task that a rule names."
+    if obstacle:
+        problems.append(("insufficient_evidence", obstacle))
     if not cohorts:
         problems.append(("insufficient_evidence", "The study has no external cohort."))
     elif not rules:
@@ -61,18 +74,18 @@ def judge(
 
 
 def judge_rule(rule: Rule, scored: Scored, classes: Sequence[str]) -> RuleResult:
-    target, patients = _target(rule, classes), len(scored.truth)
+    target, patients = target_of(rule, classes), len(scored.truth)
     estimate = float(metric(rule.metric, scored, target)[0])
     outcome: Outcome = "insufficient_evidence"
     if math.isnan(estimate):
         reason = f"undefined: {why_undefined(scored, classes, target, rule.metric)}"
         return RuleResult(rule=str(rule), patients=patients, outcome=outcome, reason=reason)
 
-    limit, support = bound(rule.metric, scored, target), _support(rule, scored, classes)
+    limit, fewest = bound(rule.metric, scored, target), support(rule, scored, classes)
     if not rule.allows(estimate):
         outcome, reason = "fail", "the estimate misses the limit"
-    elif support < MIN_PATIENTS:
-        reason = f"a class that it needs has {support} of the {MIN_PATIENTS} patients required"
+    elif fewest < MIN_PATIENTS:
+        reason = f"a class that it needs has {fewest} of the {MIN_PATIENTS} patients required"
     elif not rule.allows(limit):
         reason = "the estimate meets the limit, its bound does not"
     else:
@@ -98,7 +111,7 @@ def passing_constant(
         for number, name in enumerate(classes[task]):
             constants = [(r, s.with_probabilities(probabilities, number)) for r, s in own]
             if all(
-                r.allows(metric(r.metric, s, _target(r, classes[task]))[0]) for r, s in constants
+                r.allows(metric(r.metric, s, target_of(r, classes[task]))[0]) for r, s in constants
             ):
                 answers.append(f"{task} {name}")
                 break
@@ -146,18 +159,6 @@ def _too_incomplete(name: str, cohort: CohortResult, most: float) -> str:
     if lost / cohort.patients > most:
         return f"{lost} of {cohort.patients} patients of '{name}' went unscored: over {most:.0%}."
     return ""
-
-
-def _support(rule: Rule, scored: Scored, classes: Sequence[str]) -> int:
-    if rule.within:  # Only patients who have someone to be compared with count.
-        targets = scored.targets(_target(rule, classes))
-        return int(min(side.sum() for c in targets for side in pair_counts(scored, c)))
-    sizes = np.bincount(scored.truth, minlength=len(classes)).tolist()
-    return rule.support(dict(zip(classes, sizes, strict=True)))
-
-
-def _target(rule: Rule, classes: Sequence[str]) -> int | None:
-    return None if rule.class_name is None else classes.index(rule.class_name)
 
 
 def _worst(outcomes: Iterable[Outcome]) -> Outcome:

@@ -28,6 +28,8 @@ class CohortResult(Section):
 class Verdict(Section):
     outcome: Outcome
     rules: list[RuleResult]
+    """The study's own, then the comparison of each with the champion."""
     reasons: list[str]
     """What stands against a pass, apart from the rules."""
     cohorts: dict[str, CohortResult]
+    notes: list[str] = []

@@ -1,17 +1,20 @@
 """What a packaged model says about itself."""
 
 import json
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
+import pandas as pd
 from pydantic import ValidationError
 
+from slidegate.cohorts.ids import person_keys
 from slidegate.errors import InputError
 from slidegate.evaluation.predictions import Decider
 from slidegate.features.imports import Provenance
-from slidegate.features.store import Extraction
-from slidegate.files import key_of
+from slidegate.features.recipes import published_weights
+from slidegate.features.store import Extraction, Weights
+from slidegate.features.tissue import TISSUE_FILE
+from slidegate.files import file_digest, key_of
 from slidegate.study.base import Section, problems_of
 from slidegate.study.learning import Model
 
@@ -29,12 +32,19 @@ class Fingerprints(Section):
     hashes: list[str]
 
     @classmethod
-    def of(cls, salt: str, ids: Iterable[str]) -> Self:
-        return cls(salt=salt, hashes=sorted({key_of(salt, name.casefold()) for name in ids}))
+    def of(cls, salt: str, slides: pd.DataFrame) -> Self:
+        """Here and in `covers`, `slides` has `patient_id` and `slide_checksum`."""
+        return cls(salt=salt, hashes=sorted(set(_hashed(salt, slides).to_numpy().ravel())))
 
-    def among(self, ids: Iterable[str]) -> set[str]:
-        known = set(self.hashes)
-        return {name for name in ids if key_of(self.salt, name.casefold()) in known}
+    def covers(self, slides: pd.DataFrame) -> pd.Series:
+        """For each slide: whether its patient's id, or any slide of that patient, is among them."""
+        known = _hashed(self.salt, slides).isin(set(self.hashes)).any(axis=1)
+        return known.groupby(slides["patient_id"]).transform("any").astype(bool)
+
+
+def _hashed(salt: str, slides: pd.DataFrame) -> pd.DataFrame:
+    names = slides[["slide_checksum"]].assign(patient=person_keys(slides["patient_id"]))
+    return names.map(lambda name: key_of(salt, name))
 
 
 class Card(Section):
@@ -72,3 +82,17 @@ class Card(Section):
             raise InputError(
                 f"The model's {CARD_FILE} is damaged, or from a newer Slidegate: {cause}"
             ) from error
+
+
+def weights_of(extraction: Extraction, folder: Path, given: Path | None) -> Weights:
+    """`given` serves a model that does not carry its encoder."""
+    encoder = folder / ENCODER_FILE
+    if not encoder.exists():
+        encoder = given or published_weights(extraction.encoder.recipe)
+        if file_digest(encoder) != extraction.encoder.weights_sha256:
+            raise InputError(
+                f"{encoder} is not the {extraction.encoder.name} that the model was trained with "
+                f"(SHA-256 {extraction.encoder.weights_sha256}). Give that file as "
+                "`encoder.weights`."
+            )
+    return Weights(encoder, folder / TISSUE_FILE)

@@ -15,12 +15,9 @@ from slidegate.features.bags import Bag
 from slidegate.features.embedding import Embedded, SlideInput
 from slidegate.features.extractor import Extractor
 from slidegate.features.imports import import_features, require_alike
-from slidegate.features.recipes import published_weights
-from slidegate.features.store import OK, Weights
-from slidegate.features.tissue import TISSUE_FILE
-from slidegate.files import file_digest
+from slidegate.features.store import OK
 from slidegate.hardware import best_device
-from slidegate.inference.card import ENCODER_FILE, REFERENCE_FILE, Card
+from slidegate.inference.card import REFERENCE_FILE, Card, weights_of
 from slidegate.inference.evidence import bag_rows, tile_maps
 from slidegate.inference.familiarity import Reference, summary_of
 from slidegate.inference.places import Places, embedded_places, imported_places
@@ -123,13 +120,4 @@ class Predictor:
     def _extractor(self) -> Extractor:
         extraction = self.card.extraction
         assert extraction is not None
-        weights = self.folder / ENCODER_FILE
-        if not weights.exists():
-            weights = self._encoder_weights or published_weights(extraction.encoder.recipe)
-            if file_digest(weights) != extraction.encoder.weights_sha256:
-                raise InputError(
-                    f"{weights} is not the {extraction.encoder.name} that the model was trained "
-                    f"with (SHA-256 {extraction.encoder.weights_sha256}). Give that file as "
-                    "`encoder.weights`."
-                )
-        return Extractor(extraction, Weights(weights, self.folder / TISSUE_FILE))
+        return Extractor(extraction, weights_of(extraction, self.folder, self._encoder_weights))

@@ -9,8 +9,9 @@ import matplotlib as mpl
 import pandas as pd
 
 from slidegate.cohorts.tables import export_csv
+from slidegate.evaluation import estimates
 from slidegate.evaluation.comparison import Scores, all_metrics, subgroups
-from slidegate.evaluation.standings import Estimate, Standing
+from slidegate.evaluation.standings import Standing
 from slidegate.files import write_text
 from slidegate.reports import figures
 from slidegate.reports.pages import render
@@ -49,7 +50,19 @@ def write_comparison(
     **heading: object,
 ) -> None:
     """`overview` holds the tables that describe the cohorts, by title."""
-    sections, metrics = [], {}
+    sections = write_sections(folder, cohorts, candidate, strata)
+    page = render(
+        "comparison.html", sections=sections, candidate=candidate, overview=overview, **heading
+    )
+    write_text(folder / "report.html", page)
+
+
+def write_sections(
+    folder: Path, cohorts: Sequence[CohortComparison], candidate: str, strata: Sequence[str]
+) -> list[dict[str, object]]:
+    """Write each cohort's tables and figures as files, and return them for a page."""
+    sections: list[dict[str, object]] = []
+    metrics = {}
     for cohort in cohorts:
         scores = cohort.variants[candidate]
         known = [name for name in strata if scores.slides[stratum_column(name)].any()]
@@ -66,9 +79,7 @@ def write_comparison(
             drawn = _figures(cohort, candidate)
         for key, (_, svg) in drawn.items():
             write_text(folder / "figures" / f"{stem}-{key}.svg", svg)
-        pictures = [
-            (title, base64.b64encode(svg.encode()).decode()) for title, svg in drawn.values()
-        ]
+        pictures = [(title, inlined(svg)) for title, svg in drawn.values()]
         sections.append(
             {
                 "name": cohort.name,
@@ -86,10 +97,11 @@ def write_comparison(
         patients = {(c.name, name): s.patients for c in cohorts for name, s in c.variants.items()}
         table = pd.concat(patients, names=["cohort", "variant"]).reset_index(["cohort", "variant"])
         export_csv(table, folder / "patients.csv")
-    page = render(
-        "comparison.html", sections=sections, candidate=candidate, overview=overview, **heading
-    )
-    write_text(folder / "report.html", page)
+    return sections
+
+
+def inlined(svg: str) -> str:
+    return base64.b64encode(svg.encode()).decode()
 
 
 def in_words(standings: Sequence[Standing]) -> list[str]:
@@ -114,7 +126,7 @@ def _tables(
 ) -> tuple[dict[str, tuple[str, pd.DataFrame]], dict[str, tuple[str, pd.DataFrame]]]:
     """Return the main tables and the further ones: a file name for each title and table."""
     scores = cohort.variants[candidate]
-    metrics = metrics.assign(text=[_text(row) for row in metrics.to_dict("records")])
+    metrics = metrics.assign(text=[estimates.in_words(row) for row in metrics.to_dict("records")])
     overall = metrics[(metrics["class"] == "") & (metrics["within"] == "")]
     own = overall[(overall["variant"] == candidate) & (overall["level"] == "patient")]
     main = {
@@ -176,8 +188,8 @@ def _figures(cohort: CohortComparison, candidate: str) -> dict[str, tuple[str, s
         )
     drawn |= {
         "roc": (
-            "ROC curves; other variants in grey",
-            figures.roc_curves(cohort.variants, FULL, candidate),
+            "ROC curves" + "; other variants in grey" * (len(cohort.variants) > 1),
+            figures.roc_curves(cohort.variants, next(iter(cohort.variants)), candidate),
         ),
         "confusion": (
             f"Patients by true and predicted class, for {candidate}",
@@ -193,16 +205,6 @@ def _pivot(
 ) -> pd.DataFrame:
     wide = table.pivot(index=rows, columns=columns, values=cells)
     return wide.loc[order or table[rows].unique(), table[columns].unique()].fillna("").reset_index()
-
-
-def _text(row: Mapping[str, object]) -> str:
-    if row["note"]:
-        return f"undefined: {row['note']}"
-    return str(
-        Estimate.model_validate(
-            {k: row[k] for k in ("value", "low", "high") if not pd.isna(row[k])}
-        )
-    )
 
 
 def _safe(name: str) -> str:

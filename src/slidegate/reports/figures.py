@@ -113,6 +113,29 @@ def forest_plot(rows: Sequence[Standing], reference: str) -> Figure:
     return figure
 
 
+def distance_plot(cohorts: Mapping[str, Floats], familiar: Mapping[int, float]) -> Figure:
+    parts = {"whislo": 5, "q1": 25, "med": 50, "q3": 75, "whishi": 95}
+    boxes: list[dict[str, Any]] = [
+        {"label": "the model's own slides"} | {part: familiar[p] for part, p in parts.items()},
+        *(
+            {"label": name} | {part: np.percentile(own, p) for part, p in parts.items()}
+            for name, own in cohorts.items()
+        ),
+    ]
+    figure = Figure(figsize=(7, 0.9 + 0.45 * len(boxes)), layout="constrained")
+    panel = figure.subplots()
+    look = {"medianprops": {"color": _INK}, "widths": 0.5}
+    panel.bxp(boxes, orientation="horizontal", showfliers=False, **look)  # type: ignore[arg-type]
+    for place, own in enumerate(cohorts.values(), start=2):
+        jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(own))
+        colours = np.where(own > 1, _ACCENT, _FAINT)
+        panel.scatter(own, place + jitter, 8, colours, rasterized=True)
+    panel.axvline(1, color=_ACCENT, linestyle=":")
+    panel.set(xlabel="distance (orange: unfamiliar)", xlim=(0, None))
+    panel.invert_yaxis()
+    return figure
+
+
 def _panels(titles: Sequence[str], x_label: str, y_label: str) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(_PANEL_INCHES * len(titles), _PANEL_INCHES), layout="constrained")
     panels = list(figure.subplots(1, len(titles), squeeze=False)[0])

@@ -13,6 +13,7 @@ from slidegate.evaluation.metrics import metric
 from slidegate.evaluation.standings import Standing
 from slidegate.features.store import MISSING, OK
 from slidegate.reports.comparison import CohortComparison, write_comparison
+from slidegate.steps.looks import record_looks
 from slidegate.steps.plan import HELD_OUT, Ensemble, plan_sweep
 from slidegate.steps.results import AuditResult, Sweep
 from slidegate.steps.tracking import PARENT_TAG
@@ -26,6 +27,8 @@ def compare_variants(
     planned = plan_sweep(study, workspace)
     ensembles = [planned[name] for name in sweep.validation_auroc]
     external = study.named("external")
+    with open_store(study, workspace) as store:
+        record_looks(store, sweep.run_id, external, [own.weights_key for own in ensembles])
     scores = {e.name: e.scores(external) for e in progress.track("Scoring variants", ensembles)}
     cohorts = []
     for cohort in scores[FULL]:

@@ -1,16 +1,21 @@
 """The `gate` step: judges the candidate on the external cohorts, and registers it if it passes."""
 
-import pandas as pd
+from pathlib import Path
 
 from slidegate import progress
+from slidegate.backends.mlflow import Store, open_store
+from slidegate.backends.registry import Version
 from slidegate.cohorts.tables import export_csv
 from slidegate.evaluation.gate import judge
 from slidegate.evaluation.verdict import Verdict
-from slidegate.files import code_version, file_digest, key_of
+from slidegate.files import code_version, file_digest, key_of, write_text
+from slidegate.reports.model_card import model_card
+from slidegate.steps.champion import rival_of, score_champion
+from slidegate.steps.looks import models_scored
 from slidegate.steps.packaging import fingerprints
 from slidegate.steps.plan import Ensemble, plan_sweep
-from slidegate.steps.promote import conditions
-from slidegate.steps.results import Sweep
+from slidegate.steps.promote import MODEL_CARD, ROLLED_BACK, conditions, record_version
+from slidegate.steps.results import AuditResult, Sweep
 from slidegate.steps.verdicts import GateResult
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
@@ -19,60 +24,94 @@ _ACTIVITY = "Gate"
 
 
 def gate(workspace: Workspace) -> GateResult:
-    from slidegate.backends.mlflow import open_store
-
     progress.report(_ACTIVITY)
     study, sweep = workspace.resolved_study(), Sweep.read(workspace)
-    judged_under = conditions(study, workspace)
-    key = key_of(sweep.run_id, judged_under, file_digest(workspace.feature_index), code_version())
-    earlier = GateResult.read(workspace) if GateResult.path(workspace).exists() else None
-    if earlier and earlier.key == key:
-        verdict = earlier.verdict
-    else:
-        verdict = _judge(study, plan_sweep(study, workspace)[sweep.candidate], workspace)
-
-    passed, tags = verdict.outcome == "pass", judged_under | {"verdict": verdict.outcome}
     with open_store(study, workspace) as store:
-        version = next((v.number for v in store.versions() if v.run_id == sweep.run_id), None)
-        if passed and version is None:
-            version = store.register(sweep.model_uri, sweep.run_id)
-        result = GateResult(
-            key=key,
-            run_id=sweep.run_id,
-            candidate=sweep.candidate,
-            verdict=verdict,
-            version=version,
-            champion=store.champion(),
-            promote_now=passed and study.promotion == "auto",
-        )
-        if version is not None:
-            store.tag_version(version, tags)
-        store.set_tags(sweep.run_id, tags)
+        registry, champion = store.registry, store.registry.champion()
+        # Once a version is the champion, its verdict still tells how it did against the last one.
+        reigns = bool(champion and champion.run_id == sweep.run_id)
+        inputs = conditions(study, workspace), file_digest(workspace.feature_index), code_version()
+        key = key_of(sweep.run_id, *inputs)
+        result = GateResult.read(workspace) if GateResult.path(workspace).exists() else None
+        now = champion.number if champion else None
+        if not (result and result.key == key and (reigns or result.challenged == now)):
+            result = _judged(key, store, champion, study, workspace)
+
+        tags = conditions(study, workspace) | {
+            "verdict": result.verdict.outcome,
+            "challenged": str(result.challenged or ""),
+            **{f"models_scored.{name}": str(n) for name, n in result.models_scored.items()},
+        }
+        passed = result.verdict.outcome == "pass"
         result.write(workspace)
-        store.log_files(sweep.run_id, [GateResult.path(workspace)])
-    progress.finish(_ACTIVITY, verdict.outcome.replace("_", " "))
-    return result
+        store.log_files(sweep.run_id, [GateResult.path(workspace), _card_file(workspace)])
+        store.add_to_model(sweep.model_uri, _card_file(workspace))
+        store.set_tags(sweep.run_id, tags)
+        version = registry.version_of(sweep.run_id)
+        if passed or version:
+            with registry.locked():
+                version = record_version(store, sweep.run_id)
+
+    # What a person has rolled back, only a person promotes again.
+    waits = study.promotion == "manual" or bool(version and version.tags.get(ROLLED_BACK))
+    standing = {
+        "version": version and version.number,
+        "champion": now,
+        "promote_now": passed and not waits,
+    }
+    progress.finish(_ACTIVITY, result.verdict.outcome.replace("_", " "))
+    return result.model_copy(update=standing).write(workspace)
 
 
-def _judge(study: Study, candidate: Ensemble, workspace: Workspace) -> Verdict:
-    slides = candidate.external(study.named("external"))
-    shown = slides.drop(columns=["tiles", "slide_checksum", "input_key"])
-    export_csv(shown, workspace.reports / "gate" / "predictions.csv")
-    return judge(
-        study.gate,
-        slides,
-        candidate.decider,
-        leaks=_leaks(candidate, slides),
-        max_failed_share=study.evaluation.max_failed_share,
+def _judged(
+    key: str, store: Store, champion: Version | None, study: Study, workspace: Workspace
+) -> GateResult:
+    GateResult.path(workspace).unlink(missing_ok=True)
+    sweep = Sweep.read(workspace)
+    candidate = plan_sweep(study, workspace)[sweep.candidate]
+    rival = rival_of(candidate.weights_key, champion, study)
+    verdict = _verdict(candidate, store, rival, study, workspace)
+    scored = models_scored(store, study.named("external"))
+    card = model_card(
+        study,
+        candidate.variant,
+        verdict=verdict,
+        data_version=sweep.data_version,
+        cohorts=AuditResult.read(workspace).audit.cohorts,
+        scores=candidate.scores(study.named("external")),
+        models_scored=scored,
+    )
+    write_text(_card_file(workspace), card)
+    return GateResult(
+        key=key,
+        run_id=sweep.run_id,
+        candidate=sweep.candidate,
+        verdict=verdict,
+        challenged=champion.number if champion else None,
+        models_scored=scored,
     )
 
 
-def _leaks(candidate: Ensemble, slides: pd.DataFrame) -> list[str]:
-    seen = fingerprints(candidate)
-    copies = slides.loc[
-        slides["slide_checksum"].isin(seen.among(slides["slide_checksum"])), "slide_id"
-    ]
-    patients = sorted(seen.among(slides["patient_id"]))
-    return [f"external patient {p}" for p in patients] + [
-        f"a copy of external slide {s}" for s in copies
-    ]
+def _verdict(
+    candidate: Ensemble, store: Store, rival: Version | None, study: Study, workspace: Workspace
+) -> Verdict:
+    slides = candidate.external(study.named("external"))
+    slides["seen"] = fingerprints(candidate).covers(slides)
+    shown = slides.drop(columns=["tiles", "slide_checksum", "input_key"])
+    export_csv(shown, workspace.reports / "gate" / "predictions.csv")
+    champion, note = (
+        score_champion(store.registry, rival, study, workspace) if rival else (None, "")
+    )
+    verdict = judge(
+        study.gate,
+        slides,
+        candidate.decider,
+        max_failed_share=study.evaluation.max_failed_share,
+        champion=champion,
+        obstacle=note if rival and not champion else "",
+    )
+    return verdict.model_copy(update={"notes": [note]}) if champion and note else verdict
+
+
+def _card_file(workspace: Workspace) -> Path:
+    return workspace.reports / "gate" / MODEL_CARD

@@ -72,11 +72,7 @@ class OpenModel:
                 from slidegate.backends.mlflow import open_store
 
                 store = stack.enter_context(open_store(study, workspace))
-                if uri is None and (champion := store.champion()) is None:
-                    raise InputError(
-                        f"'{study.name}' has no champion yet. Promote one, or name a model."
-                    )
-                uri = uri or f"models:/{study.name}/{champion}"
+                uri = uri or store.registry.champion_uri()
             return cls(
                 uri,
                 encoder_weights=workspace.locate(weights) if weights else None,

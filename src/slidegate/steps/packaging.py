@@ -53,7 +53,7 @@ def package(ensemble: Ensemble, data_version: str, folder: Path) -> None:
 def fingerprints(ensemble: Ensemble) -> Fingerprints:
     used = _used(ensemble)
     salt = key_of([trial.key for trial in ensemble.trials])
-    return Fingerprints.of(salt, [*used["patient_id"], *used["slide_checksum"]])
+    return Fingerprints.of(salt, used.drop_duplicates("slide_id"))
 
 
 def _reference(ensemble: Ensemble) -> tuple[Reference, dict[int, float]]:

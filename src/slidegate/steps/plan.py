@@ -81,16 +81,25 @@ class Ensemble:
         return self.decider.averaged(table, table["slide_id"])
 
 
-def plan_sweep(study: Study, workspace: Workspace) -> dict[str, Ensemble]:
+def labelled_slides(study: Study, workspace: Workspace) -> pd.DataFrame:
+    """Every row of the labels: ids, truths and strata."""
     labels = load_csv(workspace.labels)
     labels = labels.rename(columns={task: truth_column(task) for task in study.labels.tasks})
-    labels = labels.join(load_csv(workspace.attributes).filter(regex="^stratum_"))
+    return labels.join(load_csv(workspace.attributes).filter(regex="^stratum_"))
+
+
+def with_bags(slides: pd.DataFrame, index: pd.DataFrame) -> pd.DataFrame:
+    """`index` holds one feature set's rows for these slides, in their order."""
+    return slides.join(index[_BAG_COLUMNS].set_axis(slides.index))
+
+
+def plan_sweep(study: Study, workspace: Workspace) -> dict[str, Ensemble]:
+    labels = labelled_slides(study, workspace)
     index, splits = load_csv(workspace.feature_index), load_csv(workspace.splits)
     sets, ensembles = feature_sets(study, workspace), {}
     versions = workspace.data_version(), code_version("models", "training")
     for name, variant in study.variants().items():
-        bags = index.loc[index["features"] == sets[name].key, _BAG_COLUMNS]
-        slides = labels.join(bags.reset_index(drop=True))
+        slides = with_bags(labels, index[index["features"] == sets[name].key])
         if variant.model.column and not slides[stratum_column(variant.model.column)].any():
             continue  # A suite may ask for a column that these tables lack.
         ensemble = Ensemble(name, variant, sets[name], slides, trials=[])

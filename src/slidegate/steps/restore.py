@@ -18,9 +18,9 @@ def restore(workspace: Workspace, study: Study, run_id: str) -> Restoration:
     from slidegate.backends.mlflow import open_store
 
     with open_store(study, workspace) as store, tempfile.TemporaryDirectory() as scratch:
-        wanted = store.get_run(run_id).tags.get("data_version")
-        if wanted is None:
-            raise InputError(f"Run {run_id} is not one of Slidegate's: it has no data version.")
+        tags = store.get_run(run_id).tags
+        if (wanted := tags.get("data_version")) is None or "workspace" not in tags:
+            raise InputError(f"Run {run_id} is not a sweep or a trial of Slidegate's.")
         lock = store.download(run_id, "dvc.lock", Path(scratch))
         params = store.download(run_id, "params.json", Path(scratch))
         remote = study.remote or Study.model_validate_json(params.read_bytes()).remote

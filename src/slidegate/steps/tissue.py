@@ -17,6 +17,7 @@ from slidegate.errors import InputError, SlidegateError
 from slidegate.features.recipes import PinnedEncoder, pin_encoder
 from slidegate.features.tissue import TissueCard
 from slidegate.files import atomic, code_version, key_of, write_text
+from slidegate.steps.frozen import fetched
 from slidegate.steps.sources import checksums_of
 from slidegate.steps.tissue_result import (
     ClassResult,
@@ -43,7 +44,7 @@ def train_classifier(workspace: Workspace) -> TissueResult:
     TissueResult.path(workspace).unlink(missing_ok=True)
     with open_store(study, workspace, f"{study.name}-tissue") as store:
         if model := study.tissue.model:
-            _reuse(model, store, workspace)
+            _reuse(model, workspace)
             result = TissueResult(settings_key=settings_key(study), model=model)
         else:
             result = _train(study.tissue, study, store, workspace)
@@ -67,11 +68,11 @@ def pin_backbone(tissue: Tissue, workspace: Workspace) -> tuple[PinnedEncoder, P
     return pinned.model_copy(update={"recipe": pinned.recipe.model_copy(update=changes)}), weights
 
 
-def _reuse(model: str, store: Store, workspace: Workspace) -> None:
+def _reuse(model: str, workspace: Workspace) -> None:
     if ":/" not in model:
         _adopt(workspace.locate(model), workspace)
         return
-    with store.model_folder(model) as folder:
+    with fetched(model, workspace) as folder:
         _adopt(folder, workspace)
 
 
@@ -108,7 +109,7 @@ def _train(tissue: Tissue, study: Study, store: Store, workspace: Workspace) -> 
     run_id, number = _logged(job, store, tissue, version, test, [listed, workspace.params])
     return TissueResult(
         settings_key=settings_key(study),
-        model=f"models:/{store.name}/{number}",
+        model=store.registry.uri(number),
         classes=classes,
         test=test,
         run_id=run_id,
@@ -158,7 +159,7 @@ def _logged(
 ) -> tuple[str, int]:
     """Return the run and the registered version that hold these very weights."""
     weights = TissueCard.read(job.model).network.weights_sha256
-    for known in store.versions():
+    for known in store.registry.versions():
         if known.tags.get("weights") == weights:
             return known.run_id, known.number
     record, params = job.record(), {"backbone": tissue.backbone.name, "classes": job.classes}
@@ -173,7 +174,6 @@ def _logged(
     store.log_metrics(run_id, record.history)
     store.log_metrics(run_id, [{f"test/{name}": value for name, value in test.items()}])
     store.log_files(run_id, files)
-    number = store.register(store.log_model(run_id, job.model, save_tissue_model), run_id)
+    model = store.log_model(run_id, job.model, save_tissue_model)
     store.end_run(run_id, "FINISHED", record.ended)
-    store.tag_version(number, tags)
-    return run_id, number
+    return run_id, store.registry.register(model, run_id, tags)

@@ -10,6 +10,7 @@ from slidegate.backends.mlflow import open_store
 from slidegate.backends.ray import Cluster, ray_cluster
 from slidegate.errors import SlidegateError
 from slidegate.files import write_text
+from slidegate.steps.champion import embed_for_champion, rival_of
 from slidegate.steps.packaging import package
 from slidegate.steps.plan import Ensemble, plan_sweep
 from slidegate.steps.results import Sweep
@@ -57,6 +58,8 @@ def train(workspace: Workspace) -> Sweep:
                 )
             store.log_metrics(log.run_id, [{"best/validation/auroc": scores[candidate]}])
         candidate = log.tags["candidate"]
+        if rival := rival_of(log.tags["weights"], store.registry.champion(), study):
+            embed_for_champion(store.registry, rival, study, workspace)
 
     progress.finish(
         _ACTIVITY, f"{len(due)} of {len(trials)} trials were new; candidate: {candidate}"

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from slidegate.errors import NotPassedError
+from slidegate.errors import NotPassedError, listing
+from slidegate.evaluation.standings import Estimate
 from slidegate.evaluation.verdict import Verdict
 from slidegate.steps.stored import Stored
 from slidegate.study.base import Section
@@ -14,11 +15,15 @@ class GateResult(Stored):
     run_id: str
     candidate: str
     verdict: Verdict
-    version: int | None
+    challenged: int | None
+    """The champion when the verdict was reached."""
+    models_scored: dict[str, int]
+    """On each external cohort, in all of the study's sweeps."""
+    version: int | None = None
     """In the registry, which takes only models that have passed."""
-    champion: int | None
+    champion: int | None = None
     """Before any promotion that follows."""
-    promote_now: bool
+    promote_now: bool = False
 
     @classmethod
     def path(cls, workspace: Workspace) -> Path:
@@ -33,3 +38,41 @@ class Promotion(Section):
     model: str
     version: int
     previous: int | None
+    overridden: str = ""
+    """What stood against a forced promotion."""
+
+
+class CohortEvaluation(Section):
+    slides: int
+    patients: int
+    """Scored, and new to the model. The figures below are theirs."""
+    failed: dict[str, int]
+    seen_patients: list[str]
+    """Whose id, or one of whose slides, the model was trained or tuned on."""
+    unfamiliar_slides: int
+    median_distance: float | None
+    auroc: dict[str, Estimate] = {}
+
+    def warnings(self, name: str) -> list[str]:
+        lines = []
+        if self.seen_patients:
+            lines.append(
+                f"{name} overlaps with the model's training data in {len(self.seen_patients)} "
+                f"patients, who are left out of the metrics: {listing(self.seen_patients)}. If "
+                "their ids only coincide, give the cohort an `id_prefix`."
+            )
+        if self.failed:
+            counts = ", ".join(f"{count} {status}" for status, count in self.failed.items())
+            lines.append(f"Slides of {name} that were not scored: {counts}.")
+        if self.unfamiliar_slides:
+            lines.append(
+                f"{self.unfamiliar_slides} of {self.slides} slides of {name} lie far from the "
+                "model's training data."
+            )
+        return lines
+
+
+class Evaluation(Section):
+    model: str
+    cohorts: dict[str, CohortEvaluation]
+    report: Path

@@ -31,6 +31,13 @@ class Rule(Section):
     """For AUROC: compare only patients who share this column's value."""
     at_least: float | None = Field(None, ge=0, le=1)
     at_most: float | None = Field(None, ge=0, le=1)
+    margin: float = Field(0.05, gt=0, le=1)
+    """The candidate must be shown not to be worse than the champion by more than this."""
+
+    @property
+    def subject(self) -> str:
+        words = " ".join(filter(None, [self.task, self.class_name, self.metric]))
+        return f"{self.cohort}: {words}" + (f" within {self.within}" if self.within else "")
 
     def allows(self, value: float) -> bool:
         if self.at_least is not None:
@@ -46,10 +53,8 @@ class Rule(Section):
         return {"sensitivity": own, "specificity": rest}.get(self.metric, min(own, rest))
 
     def __str__(self) -> str:
-        subject = " ".join(filter(None, [self.task, self.class_name, self.metric]))
-        within = f" within {self.within}" if self.within else ""
         limit = f"≤ {self.at_most:g}" if self.at_least is None else f"≥ {self.at_least:g}"
-        return f"{self.cohort}: {subject}{within} {limit}"
+        return f"{self.subject} {limit}"
 
     @model_validator(mode="before")
     @classmethod

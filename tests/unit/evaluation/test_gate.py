@@ -16,8 +16,9 @@ def rule(metric="auroc", **keys):
     return Rule(**{"cohort": "external", "task": "idh", "metric": metric} | limit | keys)
 
 
-def verdict(slides, *rules, leaks=(), decider=IDH):
-    return judge(rules, slides, decider, leaks=leaks, max_failed_share=0.1)
+def verdict(slides, *rules, seen=(), decider=IDH):
+    slides = slides.assign(seen=slides["patient_id"].isin(seen))
+    return judge(rules, slides, decider, max_failed_share=0.1)
 
 
 def failing(slides, rows):
@@ -52,9 +53,9 @@ def test_a_fail_outranks_missing_evidence():
 
 def test_a_leak_fails_a_perfect_model():
     assert verdict(perfect(20, 20), rule()).outcome == "pass"
-    found = verdict(perfect(20, 20), rule(), leaks=["external patient p0001"])
+    found = verdict(perfect(20, 20), rule(), seen=["p0001"])
     assert found.outcome == "fail"
-    assert "p0001" in found.reasons[0]
+    assert "tuned on 1 of the external patients" in found.reasons[0]
 
 
 @pytest.mark.parametrize(("mutant", "outcome"), [(4, INSUFFICIENT), (5, "pass")])

@@ -8,8 +8,9 @@ from slidegate.cli.printing.console import (
     say,
     show,
     table,
+    typed,
 )
-from slidegate.steps.verdicts import GateResult, Promotion
+from slidegate.steps.verdicts import Evaluation, GateResult, Promotion
 
 
 @show.register
@@ -23,6 +24,10 @@ def _(result: GateResult) -> None:
         table(["rule", "estimate", "95% bound", "patients", ""], rows)
     for line in [*(f"{r.rule}: {r.reason}." for r in verdict.rules if r.reason), *verdict.reasons]:
         say(line)
+    for note in verdict.notes:
+        say(note, "yellow")
+    for name, count in result.models_scored.items():
+        say(f"Models scored on {name} so far: {count}.", "dim")
     for name, cohort in verdict.cohorts.items():
         if failed := ", ".join(f"{count} {status}" for status, count in cohort.failed.items()):
             say(f"Of {cohort.slides} slides of {name}, not scored: {failed}.", "yellow")
@@ -39,3 +44,21 @@ def _(result: Promotion) -> None:
         f", in place of {result.previous}" if result.previous not in {None, result.version} else ""
     )
     say(f"Version {result.version} of {result.model} is the champion{before}.")
+    if result.overridden:
+        say(f"This was forced, and is recorded on the version. {result.overridden}", "yellow")
+
+
+@show.register
+def _(result: Evaluation) -> None:
+    cohorts = result.cohorts.values()
+    tasks = dict.fromkeys(task for cohort in cohorts for task in cohort.auroc)
+    rows: list[list[object]] = [
+        ["patients (slides)", *(f"{own.patients} ({own.slides})" for own in cohorts)],
+        *([f"{task} AUROC", *(own.auroc.get(task, "") for own in cohorts)] for task in tasks),
+        ["median distance (limit 1)", *(number(own.median_distance) for own in cohorts)],
+    ]
+    table(["", *result.cohorts], rows)
+    for name, cohort in result.cohorts.items():
+        for warning in cohort.warnings(name):
+            say(warning, "yellow")
+    say(f"Report: {typed(result.report)}")

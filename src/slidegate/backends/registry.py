@@ -1,0 +1,123 @@
+"""A registered model in MLflow: its versions, and which of them is the champion."""
+
+import random
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from mlflow.exceptions import MlflowException
+
+from slidegate.errors import InputError, SlidegateError
+
+CHAMPION = "champion"
+DISCLAIMER = "For research use, not for diagnosis."
+_FLAG = "lock."
+_SECONDS_UNTIL_ABANDONED = 60
+_LONGEST_DESCRIPTION = 5000
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int
+    run_id: str
+    tags: dict[str, str]
+    description: str
+
+
+class Registry:
+    def __init__(self, client: Any, name: str) -> None:
+        self._client, self.name = client, name
+
+    def uri(self, number: int) -> str:
+        return f"models:/{self.name}/{number}"
+
+    def versions(self) -> list[Version]:
+        """Newest first."""
+        found = self._client.search_model_versions(f"name = '{self.name}'")
+        versions = [Version(int(v.version), v.run_id, dict(v.tags), v.description) for v in found]
+        return sorted(versions, key=lambda version: -version.number)
+
+    def version_of(self, run_id: str) -> Version | None:
+        return next((version for version in self.versions() if version.run_id == run_id), None)
+
+    def champion(self) -> Version | None:
+        aliases = self._client.get_registered_model(self.name).aliases if self._exists() else {}
+        if CHAMPION not in aliases:
+            return None
+        return next(own for own in self.versions() if own.number == int(aliases[CHAMPION]))
+
+    def champion_uri(self) -> str:
+        if (champion := self.champion()) is None:
+            raise InputError(f"'{self.name}' has no champion yet. Promote one, or name a model.")
+        return self.uri(champion.number)
+
+    def register(self, model_uri: str, run_id: str, tags: Mapping[str, str]) -> int:
+        self._create()
+        model_id = model_uri.removeprefix("models:/")
+        created = self._client.create_model_version(
+            self.name, model_uri, run_id, dict(tags), model_id=model_id
+        )
+        return int(created.version)
+
+    def tag(self, number: int, tags: Mapping[str, str]) -> None:
+        for key, value in tags.items():
+            self._client.set_model_version_tag(self.name, str(number), key, value)
+
+    def describe(self, number: int, text: str) -> None:
+        self._client.update_model_version(self.name, str(number), text[:_LONGEST_DESCRIPTION])
+
+    @contextmanager
+    def locked(self) -> Iterator[Callable[[int], None]]:
+        """Keep every other Slidegate from changing the model. Yields the way to crown a version.
+
+        MLflow has no locks. Each contender raises a flag of its own, then looks for others', and
+        steps back if it sees one. Of two at once, the later to raise its flag sees the earlier's.
+        """
+        self._create()
+        own = _FLAG + uuid.uuid4().hex
+
+        def crown(number: int) -> None:
+            if own not in self._flags():
+                raise SlidegateError("MLflow was too slow, and another command took over. Retry.")
+            self._client.set_registered_model_alias(self.name, CHAMPION, str(number))
+
+        try:
+            self._raise_alone(own)
+            yield crown
+        finally:
+            self._lower(own)
+
+    def _raise_alone(self, flag: str) -> None:
+        seen: dict[str, float] = {}
+        while True:
+            self._client.set_registered_model_tag(self.name, flag, "a promotion is under way")
+            if not (others := self._flags() - {flag}):
+                return
+            self._lower(flag)
+            # By our own clock, since machines disagree. A flag that stays so long was left behind.
+            seen = {other: seen.get(other, time.monotonic()) for other in others}
+            for other, since in seen.items():
+                if time.monotonic() - since > _SECONDS_UNTIL_ABANDONED:
+                    self._lower(other)
+            time.sleep(random.uniform(0.05, 0.5))
+
+    def _lower(self, flag: str) -> None:
+        self._client.delete_registered_model_tag(self.name, flag)
+
+    def _flags(self) -> set[str]:
+        tags = self._client.get_registered_model(self.name).tags
+        return {key for key in tags if key.startswith(_FLAG)}
+
+    def _create(self) -> None:
+        try:
+            if not self._exists():
+                self._client.create_registered_model(self.name, description=DISCLAIMER)
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+
+    def _exists(self) -> bool:
+        return bool(self._client.search_registered_models(f"name = '{self.name}'"))

@@ -1,0 +1,74 @@
+"""Scores a frozen model on a study's cohorts, and reports. Nothing is trained or registered."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+
+from slidegate import progress
+from slidegate.backends.mlflow import open_store
+from slidegate.cohorts.tables import export_csv
+from slidegate.errors import InputError
+from slidegate.evaluation.comparison import Scores, standings
+from slidegate.evaluation.predictions import per_patient
+from slidegate.features.store import OK
+from slidegate.inference.card import Card
+from slidegate.reports.comparison import CohortComparison
+from slidegate.reports.evaluation import MODEL, write_evaluation
+from slidegate.steps import data
+from slidegate.steps.frozen import fetched, score_frozen
+from slidegate.steps.verdicts import CohortEvaluation, Evaluation
+from slidegate.study.schema import Study
+from slidegate.study.workspace import Workspace
+
+_ACTIVITY = "Evaluating"
+
+
+def evaluate(study: Study, workspace: Workspace, model: str | None) -> Evaluation:
+    if model is None or not Path(model).is_dir():
+        with open_store(study, workspace) as store:  # From here on, MLflow looks models up there.
+            model = model or store.registry.champion_uri()
+    with fetched(model, workspace) as folder:
+        card = Card.read(folder)
+        data.version_data(workspace)
+        data.validate(workspace)
+        slides = score_frozen(folder, study, workspace, list(study.cohorts))
+    if not (slides["status"] == OK).any():
+        raise InputError(f"No slide could be scored: {slides['status'].value_counts().to_dict()}.")
+
+    progress.report(_ACTIVITY)
+    target = workspace.reports / "evaluation"
+    shutil.rmtree(target, ignore_errors=True)
+    shown = slides.drop(columns=["tiles", "slide_checksum", "input_key"])
+    export_csv(shown, target / "predictions.csv")
+    compared, cohorts = [], {}
+    for name, own in slides.groupby("cohort"):
+        new = own[(own["status"] == OK) & ~own["seen"]]
+        if len(new):
+            scores = {MODEL: Scores(new, per_patient(new, card.decider), card.decider)}
+            compared.append(CohortComparison(name, scores, standings(scores, MODEL)))
+        cohorts[name] = _summary(own, new).model_copy(
+            update={"auroc": compared[-1].standings[0].auroc if len(new) else {}}
+        )
+    write_evaluation(
+        target,
+        compared,
+        familiar=card.familiar_distances,
+        warnings=[line for name, own in cohorts.items() for line in own.warnings(name)],
+        strata=study.strata,
+        study=study.name,
+        model=model,
+    )
+    progress.finish(_ACTIVITY)
+    return Evaluation(model=model, cohorts=cohorts, report=target / "report.html")
+
+
+def _summary(slides: pd.DataFrame, new: pd.DataFrame) -> CohortEvaluation:
+    return CohortEvaluation(
+        slides=len(new),
+        patients=new["patient_id"].nunique(),
+        failed=slides.loc[slides["status"] != OK, "status"].value_counts().to_dict(),
+        seen_patients=sorted(set(slides.loc[slides["seen"], "patient_id"])),
+        unfamiliar_slides=int(new["unfamiliar"].sum()),
+        median_distance=float(new["distance"].median()) if len(new) else None,
+    )
