@@ -81,5 +81,5 @@ def test_a_buckets_objects_group_into_slides_as_a_folders_files_do(tmp_path):
         for slide in find_slides(tmp_path)
     }
     grouped = _group_into_slides([PurePosixPath(key) for key in keys])
-    assert {slide: set(files) for slide, files in grouped.items()} == local
+    assert {slide: set(map(str, files)) for slide, files in grouped.items()} == local
     assert len(local) == 4

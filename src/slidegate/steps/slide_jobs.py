@@ -15,7 +15,7 @@ from slidegate.features.store import Entry, entry_of
 from slidegate.files import atomic, file_digest, key_of
 from slidegate.slides.formats import slide_files
 from slidegate.steps.feature_sets import FeatureSet
-from slidegate.steps.sources import PinnedFile, streamed
+from slidegate.steps.sources import PinnedFile, slide_cache, streamed
 from slidegate.study.cohort import is_s3
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
@@ -56,7 +56,7 @@ class SlideJob:
 
 def slide_jobs(study: Study, workspace: Workspace) -> list[SlideJob]:
     mpp = load_csv(workspace.attributes).set_index("slide_id")["mpp"].to_dict()
-    cache = SlideCache(workspace.state / "s3-cache", int(study.compute.cache_gb * 10**9))
+    cache = slide_cache(workspace.state, study.compute)
     files: dict[tuple[str, str, str], list[PinnedFile]] = {}
     for cohort, slide_id, path, file, size, *pin in load_csv(workspace.manifest).itertuples(
         index=False

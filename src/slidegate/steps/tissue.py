@@ -27,6 +27,7 @@ from slidegate.steps.tissue_result import (
     tissue_filter,
     tumour_classes,
 )
+from slidegate.steps.tracking import kubeflow_tags
 from slidegate.study.overrides import flattened
 from slidegate.study.schema import Study
 from slidegate.study.tissue import Tissue
@@ -106,7 +107,7 @@ def _train(tissue: Tissue, study: Study, store: Store, workspace: Workspace) -> 
         for name, row in zip(job.classes, confusion, strict=True)
     }
     test = scores_of(confusion)
-    run_id, number = _logged(job, store, tissue, version, test, [listed, workspace.params])
+    run_id, number = _logged(job, store, tissue, version, test, listed, workspace)
     return TissueResult(
         settings_key=settings_key(study),
         model=store.registry.uri(number),
@@ -155,7 +156,8 @@ def _logged(
     tissue: Tissue,
     version: str,
     test: dict[str, float],
-    files: list[Path],
+    listed: Path,
+    workspace: Workspace,
 ) -> tuple[str, int]:
     """Return the run and the registered version that hold these very weights."""
     weights = TissueCard.read(job.model).network.weights_sha256
@@ -166,14 +168,14 @@ def _logged(
     tags = {"data_version": version, "code_version": code_version(), "weights": weights}
     run_id = store.create_run(
         f"{tissue.backbone.name} {weights[:6]}",
-        tags=tags,
+        tags=tags | kubeflow_tags(workspace),
         params=params | dict(flattened(tissue.training.model_dump(), "training.")),
         datasets={"patches": "internal"},
         started=record.started,
     )
     store.log_metrics(run_id, record.history)
     store.log_metrics(run_id, [{f"test/{name}": value for name, value in test.items()}])
-    store.log_files(run_id, files)
+    store.log_files(run_id, [listed, workspace.params])
     model = store.log_model(run_id, job.model, save_tissue_model)
     store.end_run(run_id, "FINISHED", record.ended)
     return run_id, store.registry.register(model, run_id, tags)

@@ -30,7 +30,7 @@ def against(candidate, champion, decider=IDH, **keys):
     return judge([rule], candidate.assign(seen=False), IDH, max_failed_share=0.1, champion=rival)
 
 
-@pytest.mark.parametrize("keys", [{}, {"metric": "brier", "at_most": 0.3}])
+@pytest.mark.parametrize("keys", [{}, {"metric": "brier", "at_most": 0.24}])
 def test_a_candidate_that_clears_its_floor_fails_if_it_is_worse_than_the_champion(keys):
     found = against(model(1.5), model(2.5, seed=1), **keys)
     assert [result.outcome for result in found.rules] == ["pass", "fail"]

@@ -1,5 +1,7 @@
 """What the gate and the registry's commands print."""
 
+from collections.abc import Sequence
+
 from rich.text import Text
 
 from slidegate.cli.printing.console import (
@@ -52,7 +54,7 @@ def _(result: Promotion) -> None:
 def _(result: Evaluation) -> None:
     cohorts = result.cohorts.values()
     tasks = dict.fromkeys(task for cohort in cohorts for task in cohort.auroc)
-    rows: list[list[object]] = [
+    rows: list[Sequence[object]] = [
         ["patients (slides)", *(f"{own.patients} ({own.slides})" for own in cohorts)],
         *([f"{task} AUROC", *(own.auroc.get(task, "") for own in cohorts)] for task in tasks),
         ["median distance (limit 1)", *(number(own.median_distance) for own in cohorts)],
