@@ -10,7 +10,7 @@ from typing import Any
 
 from slidegate.errors import InputError, SlidegateError
 
-POLL_SECONDS = 2
+_POLL_SECONDS = 4
 _OUTAGE_SECONDS = 300
 # What the client raises when the server is away, and when it answers with an error.
 _TROUBLE = (OSError, RuntimeError)
@@ -69,5 +69,5 @@ def _follow(client: Any, name: str, deadline: float) -> Any:
             shown, answered = max(len(log), shown), time.monotonic()
             if job.status.is_terminal():
                 return job
-        time.sleep(POLL_SECONDS)
+        time.sleep(_POLL_SECONDS)
     return None
