@@ -8,13 +8,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from slidegate.features.recipes import pin_encoder
 from tests.support.kubernetes import ROOT
 from tests.support.programs import program, unavailable
 from tests.support.studies import (
     SLIDEGATE,
     bag_times,
     champion_of,
+    slidegate,
     started,
     wait_until,
     write_study,
@@ -39,6 +39,7 @@ def node(tmp_path):
         "IMAGE_PYTHONPATH": os.environ.get("PYTHONPATH", ""),
         "PYTHONPATH": "/from/a/module",
         "SLURM_CPUS_PER_TASK": "1",
+        "HF_HOME": str(tmp_path / "weights"),
     }
     return {"cwd": tmp_path, "env": os.environ | job, "stderr": subprocess.PIPE, "text": True}
 
@@ -59,7 +60,8 @@ def test_a_job_cut_off_without_a_network_carries_on_when_submitted_again(node, t
         unavailable("network namespaces are not allowed here")
     study = tmp_path / "my study, $HOME"
     write_study(study, tmp_path / "slides")
-    pin_encoder("resnet18")
+    slidegate("fetch", study, "--weights", env={"HF_HOME": node["env"]["HF_HOME"]})
+    assert list(tmp_path.glob("weights/hub/models--*"))
     offline = [*isolated, "sh", "-c", f'{program("ip")} link set lo up && exec "$@"', "sh"]
     job = [*offline, "bash", SCRIPT, "slidegate.sif", study.name, "--set", "training.seed=0"]
 
