@@ -56,26 +56,25 @@ def new_weights(study, first_run):
     return path.read_bytes()
 
 
-@pytest.fixture(scope="module")
-def unbroken_weights(first_run, ray_address, tmp_path_factory):
-    study = shutil.copytree(first_run.study, tmp_path_factory.mktemp("unbroken") / "study")
-    slidegate("train", study, compute__address=ray_address, **LONGER)
-    return new_weights(study, first_run)
-
-
+@pytest.mark.parametrize(
+    ("workers", "name"),
+    [(1, "ray::_call"), pytest.param(2, "RayTrainWorker", marks=pytest.mark.long)],
+)
 def test_training_survives_a_killed_worker_and_then_ctrl_c(
-    first_run, study, ray_address, unbroken_weights
+    first_run, study, ray_address, tmp_path, workers, name
 ):
+    settings = LONGER | {"compute__address": ray_address, "compute__workers": workers}
+    unbroken = shutil.copytree(study, tmp_path / "unbroken")
+    slidegate("train", unbroken, **settings)
+
     def checkpoint_time():
         return max(
             (path.stat().st_mtime_ns for path in study.glob("trials/*/checkpoint.pt")), default=0
         )
 
-    with started(command("train", study, compute__address=ray_address, **LONGER)) as process:
+    with started(command("train", study, **settings)) as process:
         wait_until(checkpoint_time, process)
-        (worker,) = (
-            p for p in psutil.Process().children(recursive=True) if "RayTrainWorker" in title(p)
-        )
+        worker = next(p for p in psutil.Process().children(recursive=True) if name in title(p))
         worker.kill()
         worker.wait()
         killed_at = checkpoint_time()
@@ -85,8 +84,8 @@ def test_training_survives_a_killed_worker_and_then_ctrl_c(
     assert {run.info.status for run in runs_of(study)} == {"FINISHED", "KILLED"}
     assert checkpoint_time(), "It should have been stopped before the end."
 
-    slidegate("train", study, compute__address=ray_address, **LONGER)
-    assert new_weights(study, first_run) == unbroken_weights
+    slidegate("train", study, **settings)
+    assert new_weights(study, first_run) == new_weights(unbroken, first_run)
     assert {run.info.status for run in runs_of(study)} == {"FINISHED"}
 
 

@@ -33,6 +33,7 @@ def _draw_patches(folder: Path) -> None:
         for y, x in product(range(0, height, _PATCH), range(0, width, _PATCH)):
             place = np.s_[y : y + _PATCH, x : x + _PATCH]
             lesion, tissue = drawing.lesion[place].mean(), drawing.tissue[place].mean()
-            if name := "TUM" if lesion > 0.8 else "STR" * (lesion < 0.2 and tissue > 0.2):
+            if tissue > 0.2 and not 0.2 <= lesion <= 0.8:
+                name = "TUM" if lesion > 0.8 else "STR"
                 (folder / name).mkdir(parents=True, exist_ok=True)
                 Image.fromarray(drawing.pixels[place]).save(folder / name / f"{number}-{x}-{y}.jpg")

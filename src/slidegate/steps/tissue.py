@@ -131,7 +131,13 @@ def _run_on_ray(job: TissueJob, study: Study, workspace: Workspace) -> None:
         ray_cluster(study.compute.address, study.compute.gpus) as cluster,
         tempfile.TemporaryDirectory(dir=workspace.state) as storage,
     ):
-        error = cluster.together(_work, job, workers=study.compute.workers, storage=Path(storage))
+        workers = study.compute.workers
+        if workers > 1:
+            error = cluster.together(_work, job, workers=workers, storage=Path(storage))
+        else:
+            ((_, error),) = cluster.spread(
+                _work, [job], cpus=cluster.cpus, gpus=min(cluster.gpus, 1)
+            )
     if job.failure.exists():
         raise InputError(job.failure.read_text(encoding="utf-8"))
     if error:

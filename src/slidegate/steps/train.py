@@ -96,7 +96,9 @@ def _run(trials: list[Trial], study: Study, workspace: Workspace) -> Iterator[No
         progress.report(_ACTIVITY, 0, len(trials), f"0 of {len(trials)} trials")
         outcomes: Iterator[tuple[Trial, SlidegateError | None]]
         small = all(t.tiles_per_step * t.variant.model.width < _SMALL_TRIAL for t in trials)
-        if len(trials) == 1 or (study.compute.workers > 1 and not small):
+        alone, several = len(trials) == 1, study.compute.workers > 1
+        # Ray Train takes longer to start than a small trial does to finish.
+        if (alone and several) or (not small and (alone or several)):
             outcomes = (_in_a_team(cluster, trial, study, workspace) for trial in trials)
         else:
             outcomes = _side_by_side(cluster, trials, _SMALL_TRIALS_PER_GPU if small else 1)

@@ -1,6 +1,6 @@
 """What every section of the study file has in common."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -34,10 +34,14 @@ class Section(BaseModel):
         serialize_by_alias=True,
         use_attribute_docstrings=True,
     )
+    shorthand: ClassVar[str | None] = None
+    """The key that a single word stands for, in place of the whole section."""
 
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, data: Any) -> Any:
+        if isinstance(data, str) and cls.shorthand:
+            return {cls.shorthand: data}
         if not isinstance(data, dict):
             return data
         known = {field.alias or name: field for name, field in cls.model_fields.items()}

@@ -1,7 +1,7 @@
 """An entry of `cohorts:`: where its table and slides are, and what to make of them."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveFloat, StringConstraints, model_validator
 
@@ -22,14 +22,13 @@ class Table(Section):
     path: Text
     """A CSV, TSV or Excel file: local or on s3://."""
     sheet: str | None = None
+    """Needed if several sheets hold a table."""
     url: Url | None = None
     """Where to download the file from while it is absent."""
     sha256: Sha256 | None = None
+    """Of the file at `url`."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_path(cls, data: Any) -> Any:
-        return {"path": data} if isinstance(data, str) else data
+    shorthand = "path"
 
     @model_validator(mode="after")
     def _download_is_pinned(self) -> Self:
@@ -40,10 +39,13 @@ class Table(Section):
 
 class Join(Section):
     table: Table
+    """The table to join."""
     by: Literal["patient", "sample"] = "patient"
+    """What its ids name."""
     column: str | None = None
     """The joined table's id column, if its name is unusual."""
     keep: Where = {}
+    """Only these of its rows, chosen as by the cohort's `keep`."""
     take: OneOrMore[str] = []
     """Columns to bring over, in place of any of the same name. Default: all."""
 
@@ -56,10 +58,7 @@ class Match(Section):
     table: Table | None = None
     """A table of patient ids and file names, in place of the pattern."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_pattern(cls, data: Any) -> Any:
-        return {"pattern": data} if isinstance(data, str) else data
+    shorthand = "pattern"
 
     @model_validator(mode="after")
     def _gives_one_way(self) -> Self:
@@ -72,19 +71,25 @@ class Match(Section):
 
 class Exclusion(Section):
     where: Where = Field(min_length=1)
+    """The rows, chosen as by `keep`."""
     reason: Text
+    """Shown in the audit."""
 
 
 class Mask(Section):
     task: Name
+    """Whose label becomes unknown."""
     where: Where = Field(min_length=1)
+    """The rows, chosen as by `keep`."""
     reason: Text
+    """Shown in the audit."""
 
 
 class ImportedFeatures(Section):
     """Feature files made by CLAM, TRIDENT, STAMP or the M3C2 authors' code."""
 
     path: Text
+    """A folder of .h5 files."""
     context: Text | None = None
     """The folder of the second, lower magnification."""
     encoder: Text | None = None
@@ -92,31 +97,36 @@ class ImportedFeatures(Section):
     tile_um: PositiveFloat | None = None
     """Side of a tile in micrometres. Needed where the files do not say."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_path(cls, data: Any) -> Any:
-        return {"path": data} if isinstance(data, str) else data
+    shorthand = "path"
 
 
 class Cohort(Section):
     role: Literal["internal", "external"]
     """Internal cohorts train and tune. External ones are only scored."""
     table: Table
+    """The labels."""
     slides: Text | None = None
     """A folder, searched with its subfolders, or an s3:// prefix."""
     features: ImportedFeatures | None = None
+    """Another tool's feature files, in place of `slides`."""
     fetch: SlideSource | None = None
+    """Where `slidegate fetch` finds the slides."""
     mpp: PositiveFloat | None = None
     """Pixel size of the slides for which the table gives none. It overrides their files'."""
     columns: dict[Name, OneOrMore[str]] = {}
-    """Headers of patient_id, slide_id, sample_id, hospital, grade, mpp or a task."""
+    """Headers of patient_id, slide_id, sample_id, hospital, grade, mpp, a task or its score."""
     values: dict[Name, Name | Spellings] = {}
     """For a task: the name of one of its codings, or further spellings of its classes."""
     join: list[Join] = []
+    """Further tables, such as copy numbers."""
     match: Match | None = None
+    """How rows that are patients find their files."""
     keep: Where = {}
+    """Only the rows that have, in each of these columns, one of the values listed."""
     exclude: list[Exclusion] = []
+    """Rows to leave out."""
     mask: list[Mask] = []
+    """Labels to treat as unknown."""
     id_prefix: Annotated[str, StringConstraints(pattern=r"^[\w-]*$")] = ""
     """Put before patient and slide ids, where cohorts number theirs alike."""
 

@@ -1,6 +1,6 @@
 """The sections that decide what is learnt: `split`, `encoder`, `model` and `training`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -20,6 +20,7 @@ class Split(Section):
     validation: float = Field(0.15, gt=0, le=0.4)
     """Share of patients that decide when training stops."""
     seed: Seed = 0
+    """The same seed gives the same split."""
 
 
 class Encoder(Section):
@@ -32,10 +33,7 @@ class Encoder(Section):
     views: int = Field(1, ge=1, le=8)
     """Flipped and rotated copies of internal tiles to embed for training, the original included."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, data: Any) -> Any:
-        return {"name": data} if isinstance(data, str) else data
+    shorthand = "name"
 
 
 class Model(Section):
@@ -50,9 +48,13 @@ class Model(Section):
         "logistic",
         "constant",
     ] = "m3c2"
+    """`constant` ignores the slides, and can only be an ablation."""
     width: int = Field(512, ge=32, le=2048, multiple_of=32)
+    """Of its layers: a multiple of 32."""
     dropout: Share = 0.1
+    """Inside the model."""
     magnification: Literal["both", "high", "low"] = "both"
+    """Which of `tiles.mpp` it reads."""
     column: str | None = None
     """For `logistic`: predict from this table column alone, without the slide."""
     penalty: NonNegativeFloat = 0.1
@@ -61,18 +63,19 @@ class Model(Section):
     fusion: Literal["disentangle", "concatenate", "add"] = "disentangle"
     """How M3C2 joins the two magnifications."""
     disentanglement: NonNegativeFloat = 1.0
-    """Weight of the disentanglement loss."""
+    """Weight of M3C2's disentanglement loss."""
     disentanglement_form: Literal["full", "v1", "v2"] = "full"
     """v1 drops the term between the independent features, v2 those with the shared ones."""
     pooling: Literal["attention", "mean"] = "attention"
+    """How M3C2 pools a bag."""
     graph_alpha: float = Field(0.1, ge=0, le=1)
-    """Share of the label graph in the marker features."""
+    """Share of M3C2's label graph in the marker features."""
     label_correlation: NonNegativeFloat = 0.1
-    """Weight of the LC loss."""
+    """Weight of M3C2's LC loss."""
     confidence: NonNegativeFloat = 0.1
-    """Weight of the DCC loss."""
+    """Weight of M3C2's DCC loss."""
     modulation: Literal["guided", "unguided", "unscaled", "none"] = "guided"
-    """How CMG-Modu edits the diagnosis gradients."""
+    """How M3C2's CMG-Modu edits the diagnosis gradients."""
     without: OneOrMore[Literal["histology", "marker"]] = []
     """Roles whose tasks M3C2 does not learn. Their branches still feed the diagnosis."""
 
@@ -95,14 +98,19 @@ M3C2_ONLY = {
 
 class Training(Section):
     seed: Seed = 0
+    """For the first weights, the order of slides, and dropout."""
     repeats: int = Field(1, ge=1, le=100)
     """Models to train on each fold, with seeds counted up from `seed`."""
     epochs: PositiveInt = 8
+    """Passes over the training slides, at most."""
     batch_size: PositiveInt | None = None
     """Slides per update, over all workers. Default: 16, or fewer to get 25 updates an epoch."""
     learning_rate: PositiveFloat = 2e-4
+    """The peak, between a linear warm-up and a cosine decay."""
     weight_decay: NonNegativeFloat = 1e-5
+    """AdamW's."""
     warmup_epochs: int = Field(1, ge=0)
+    """Over which the learning rate rises."""
     patience: PositiveInt | None = 4
     """Stop after this many epochs that are not kept. `null` never stops early."""
     tolerance: Share = 0.015

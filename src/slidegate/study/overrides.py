@@ -12,6 +12,7 @@ SUITES = {path.stem: path for path in Path(__file__).with_name("suites").glob("*
 _SHORTHANDS = {
     "labels": "base",
     "encoder": "name",
+    "backbone": "name",
     "table": "path",
     "features": "path",
     "match": "pattern",

@@ -23,14 +23,19 @@ _REFUSED = {
 
 class Rule(Section):
     cohort: Name
+    """An external cohort."""
     task: Name
+    """A task that the model learns."""
     metric: GateMetric
+    """Per patient, on the mean probabilities of their slides."""
     class_name: str | None = Field(None, alias="class")
     """One class against the rest. Default: the second of two classes, else the mean of all."""
     within: str | None = None
     """For AUROC: compare only patients who share this column's value."""
     at_least: float | None = Field(None, ge=0, le=1)
+    """The limit of every metric but `brier`."""
     at_most: float | None = Field(None, ge=0, le=1)
+    """The limit of `brier`."""
     margin: float = Field(0.05, gt=0, le=1)
     """The candidate must be shown not to be worse than the champion by more than this."""
 

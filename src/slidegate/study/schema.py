@@ -34,7 +34,7 @@ class Compute(Section):
     gpus: int | None = Field(None, ge=0)
     """How many GPUs to embed and train on. Default: all."""
     address: str | None = None
-    """A running Ray cluster that sees the study folder. Default: start one for the step."""
+    """A running Ray cluster whose nodes see the same paths. Default: start one for the step."""
     cache_gb: PositiveFloat = 50
     """Disk space for slides that are streamed from S3."""
 
@@ -59,22 +59,33 @@ class Study(Section):
     name: Name
     """Names the MLflow experiment and the registered model."""
     labels: Scheme
+    """A built-in scheme (`who2021-glioma`, `lmp1`), or tasks of your own."""
     cohorts: dict[Name, Cohort] = Field(min_length=1)
+    """By name."""
     split: Split = Split()
+    """How the internal patients are split."""
     tissue: Tissue | None = None
     """The classifier that finds tumour tiles, for `tiles.keep: tumour`."""
     tiles: Tiles = Tiles()
+    """How slides are tiled."""
     encoder: Encoder = Encoder()
+    """What turns a tile into features."""
     model: Model = Model()
+    """What predicts from a bag of features."""
     training: Training = Training()
+    """How that model is trained."""
     ablations: Annotated[dict[Name, dict[str, Any]], BeforeValidator(expand_ablations)] = {}
     """Named sets of overrides, suites (`paper`, `baselines`, `lmp1`), or a list of both."""
     compute: Compute = Compute()
+    """Where embedding and training run."""
     evaluation: Evaluation = Evaluation()
+    """How results are reported."""
     gate: list[Rule] = []
+    """What the candidate must show on the external cohorts."""
     promotion: Literal["auto", "manual"] = "auto"
+    """With `manual`, a pass waits for `slidegate promote`."""
     mlflow: str | None = None
-    """A tracking URI. Default: a SQLite store in the study folder."""
+    """A tracking URI, without a password. Default: a SQLite store in the study folder."""
     remote: str | None = None
     """An s3:// prefix or a folder to which every data version is pushed."""
 

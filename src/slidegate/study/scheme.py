@@ -27,6 +27,7 @@ class Coding(Section):
     """Another way in which a table can give a task."""
 
     values: Spellings
+    """Spellings of each class, in place of the task's own."""
     columns: OneOrMore[str] = []
     """Headers that imply this coding. They serve when the task has no column of its own."""
     refuses: dict[str, str] = {}
@@ -35,7 +36,9 @@ class Coding(Section):
 
 class Derivation(Section):
     when: dict[Name, str] = {}
+    """A class for each of some other tasks. Empty: always."""
     then: str
+    """The class that follows."""
 
 
 class Measure(Section):
@@ -44,6 +47,7 @@ class Measure(Section):
     columns: OneOrMore[str] = []
     """Headers that hold it, beside `<task>_<its name>`."""
     most: PositiveFloat
+    """The highest value that it can have."""
     words: dict[str, float] = {}
     """The number that each of these words stands for."""
 
@@ -73,11 +77,13 @@ class Task(Section):
     classes: list[Name] = Field(min_length=2)
     """The first is the negative class."""
     role: Role = "marker"
+    """Which of M3C2's branches learns it. Other models treat all alike."""
     columns: OneOrMore[str] = []
     """Headers that hold the task, beside its own name."""
     values: Spellings = {}
     """Spellings of each class, beside its own name."""
     codings: dict[Name, Coding] = {}
+    """Other vocabularies, by name."""
     any_column: str | None = None
     """With several columns, this class holds if any of them shows it."""
     gistic: bool = False
@@ -103,6 +109,7 @@ class Task(Section):
 
 class Scheme(Section):
     tasks: dict[Name, Task] = Field(min_length=1)
+    """By name. Beside them, `base: NAME` starts from a built-in scheme."""
     skip: OneOrMore[Name] = []
     """Tasks that are read, for the rules that need them, but not learnt."""
     impossible: list[Annotated[dict[Name, str], Field(min_length=1)]] = []

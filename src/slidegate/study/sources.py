@@ -17,6 +17,7 @@ class GdcSource(Section):
     manifest: Path | None = None
     """A GDC manifest. Without one, the table's slide ids are looked up through the API."""
     endpoint: Endpoint = "https://api.gdc.cancer.gov"
+    """The service, or a mirror of it."""
 
 
 class IdcSource(Section):
@@ -24,6 +25,7 @@ class IdcSource(Section):
 
     source: Literal["idc"] = "idc"
     endpoint: Endpoint = "https://s3.us-east-1.amazonaws.com"
+    """The service, or a mirror of it."""
 
 
 class AllenSource(Section):
@@ -31,6 +33,7 @@ class AllenSource(Section):
 
     source: Literal["allen"] = "allen"
     endpoint: Endpoint = "https://api.brain-map.org"
+    """The service, or a mirror of it."""
 
 
 class UrlSource(Section):

@@ -26,7 +26,7 @@ class Tiles(Section):
     drop: OneOrMore[Artefact] = Field(["ink", "blur"])
     """What the tissue mask leaves out besides glass and black. Blue stains can pass for ink."""
     stain: Literal["macenko"] | None = None
-    """Normalise each slide's haematoxylin and eosin to common colours."""
+    """`macenko` normalises each slide's haematoxylin and eosin to common colours."""
 
     @property
     def context_ratio(self) -> int:

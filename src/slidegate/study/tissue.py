@@ -50,13 +50,17 @@ class TissueTraining(Section):
     validation: float = Field(0.1, gt=0, le=0.4)
     """Share of patches that choose the epoch."""
     epochs: PositiveInt = 20
+    """The one with the best validation accuracy is kept."""
     batch_size: int = Field(64, ge=2)
     """Patches per update, over all workers."""
     learning_rate: PositiveFloat = 1e-3
+    """Adam's, at the start."""
     decay_epochs: PositiveInt = 10
     """The learning rate falls to a tenth after each span of this many epochs."""
     weight_decay: NonNegativeFloat = 5e-4
+    """Adam's."""
     dropout: Share = 0.5
+    """Before the last layer."""
     precision: Literal["auto", "float32"] = "auto"
     """`auto` uses bfloat16 where the hardware is faster with it."""
 
@@ -67,8 +71,9 @@ class Tissue(Section):
     leave_out: OneOrMore[Text] = []
     """Classes that are not learnt."""
     backbone: Encoder = Encoder()
-    """The network to start from, as under `encoder`. All its layers are trained."""
+    """The `name` or `weights` of the network to start from. All its layers are trained."""
     training: TissueTraining = TissueTraining()
+    """How the classifier is trained."""
     model: Text | None = None
     """A registered classifier, as models:/NAME/VERSION, or its folder. Nothing is then trained."""
     tumour: OneOrMore[Text] = Field(["TUM"], min_length=1)
@@ -78,6 +83,6 @@ class Tissue(Section):
     def _has_one_origin(self) -> Self:
         if bool(self.patches) == bool(self.model):
             raise ValueError("give either 'patches' to train on or a 'model' to reuse")
-        if self.backbone.views > 1:
-            raise ValueError("'views' does not apply to the backbone")
+        if self.backbone != Encoder(name=self.backbone.name, weights=self.backbone.weights):
+            raise ValueError("the backbone takes only a 'name' and 'weights'")
         return self
