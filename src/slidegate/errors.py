@@ -1,7 +1,17 @@
 """Failures that users can act on. The CLI prints their message and no traceback."""
 
+import errno
+import os
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+_MAKE_ROOM = "Make room, and run the command again."
+_UNWRITABLE: dict[int, str] = {
+    errno.ENOSPC: _MAKE_ROOM,
+    errno.EDQUOT: _MAKE_ROOM,
+    errno.EROFS: "Copy the study to a folder that you can write to.",
+    errno.EACCES: "Check its permissions, and run the command again.",
+}
 
 
 class SlidegateError(Exception):
@@ -24,6 +34,15 @@ class NotPassedError(SlidegateError):
     """No model has a passing verdict that still holds."""
 
     exit_code = 3
+
+
+def remedy_for(error: BaseException) -> str:
+    """What to tell the user of a disk that cannot be written; "" for any other error."""
+    if not isinstance(error, OSError) or error.errno is None or error.errno not in _UNWRITABLE:
+        return ""
+    place = f": {error.filename}" if error.filename else ""
+    remedy = _UNWRITABLE[error.errno]
+    return f"{os.strerror(error.errno)}{place}. {remedy} Finished work is kept."
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

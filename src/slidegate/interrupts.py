@@ -1,11 +1,35 @@
-"""Slurm and Kubernetes end a job with SIGTERM, which we take for Ctrl-C."""
+"""Ending tidily. Slurm and Kubernetes end a job with SIGTERM, which we take for Ctrl-C."""
 
+import os
 import signal
+import threading
+import time
 from contextlib import suppress
+
+COMMAND_VARIABLE = "SLIDEGATE_COMMAND"
+"""The id of the process that holds the study's lock."""
 
 
 def interrupt_on_sigterm() -> None:
     signal.signal(signal.SIGTERM, _interrupt)
+
+
+def end_with_the_command() -> None:
+    """After `kill -9`, a step would otherwise go on writing to a study that is no longer locked."""
+    if COMMAND_VARIABLE in os.environ:
+        threading.Thread(
+            target=_watch, args=[int(os.environ[COMMAND_VARIABLE])], daemon=True
+        ).start()
+
+
+def _watch(command: int) -> None:
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(command)
+        while process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.2)
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _interrupt(*_: object) -> None:

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from slidegate.errors import InputError, SlidegateError
+from slidegate.errors import InputError, SlidegateError, remedy_for
 from slidegate.interrupts import interrupt_on_sigterm
 from slidegate.progress import EVENTS_VARIABLE
 
@@ -29,7 +29,7 @@ _OBJECT_STORE_BYTES = 500_000_000
 
 
 class WorkerError(SlidegateError):
-    """A call raised, or its process died."""
+    """A call's process died, or it raised an error that its input may have caused."""
 
 
 @dataclass(frozen=True)
@@ -180,5 +180,7 @@ def _plain(error: Exception) -> SlidegateError:
     if isinstance(cause, SlidegateError):
         return cause
     print(error)  # The traceback, for the log.
+    if isinstance(cause, OSError | RuntimeError | MemoryError):  # The disk, or the GPU.
+        return SlidegateError(remedy_for(cause) or f"A worker failed: {cause!r}")
     lines = str(error).strip().splitlines()
     return WorkerError(f"A worker failed: {repr(cause) if cause else lines[-1]}")

@@ -23,6 +23,8 @@ _CAUSES = {
     **dict.fromkeys(["AccessDenied", "403"], "access is denied to these AWS credentials"),
     **dict.fromkeys(["InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken"], _BAD_KEYS),
 }
+# Hours of embedding should outlast an outage. With growing pauses, these take about two minutes.
+_ATTEMPTS_IN_A_RUN = 15
 _CHANGED_OR_GONE = {"412", "PreconditionFailed", "404", "NoSuchKey", "405"}
 
 
@@ -177,7 +179,7 @@ def _download_pinned(item: S3Object, destination: Path) -> None:
     def pin(params: dict[str, Any], **_: object) -> None:
         params["IfMatch"] = f'"{item.etag}"'
 
-    with _client(item.url) as client:
+    with _client(item.url, attempts=_ATTEMPTS_IN_A_RUN) as client:
         # `download_file` fetches ranges in parallel and retries them, but takes no If-Match.
         client.meta.events.register("before-parameter-build.s3", pin)
         # The current object comes first because reading by version takes a further permission.
@@ -196,15 +198,17 @@ def _download_pinned(item: S3Object, destination: Path) -> None:
 
 
 @contextmanager
-def _client(url: str, verb: str = "read") -> Iterator[Any]:
+def _client(url: str, verb: str = "read", attempts: int | None = None) -> Iterator[Any]:
     """Yield a client, and turn its failures into messages about `url`."""
     import boto3
     from boto3.exceptions import Boto3Error
     from botocore import exceptions
+    from botocore.config import Config
     from s3transfer.exceptions import S3DownloadFailedError
 
+    patience = Config(retries={"mode": "standard", "max_attempts": attempts}) if attempts else None
     try:
-        client = boto3.Session().client("s3")
+        client = boto3.Session().client("s3", config=patience)
     except (ValueError, exceptions.BotoCoreError) as error:
         raise InputError(f"Cannot {verb} {url}: check the AWS configuration. {error}") from error
     try:

@@ -14,8 +14,8 @@ from filelock import FileLock, Timeout
 from slidegate.cli.printing import kubeflow, registry, steps  # noqa: F401
 from slidegate.cli.printing.console import show
 from slidegate.cli.terminal import showing_progress
-from slidegate.errors import AuditError, SlidegateError
-from slidegate.interrupts import interrupt_on_sigterm
+from slidegate.errors import AuditError, SlidegateError, remedy_for
+from slidegate.interrupts import COMMAND_VARIABLE, interrupt_on_sigterm
 from slidegate.privacy import stay_private
 from slidegate.steps.relay import explained
 from slidegate.steps.results import AuditResult
@@ -59,7 +59,8 @@ def reporting_failures(as_json: bool, workspace: Workspace | None = None) -> Ite
         raise typer.Exit(_INTERRUPTED) from None
     except (SlidegateError, OSError) as error:
         code = error.exit_code if isinstance(error, SlidegateError) else 1
-        document: dict[str, object] = {"error": str(error), "exit_code": code}
+        message = remedy_for(error) or str(error)
+        document: dict[str, object] = {"error": message, "exit_code": code}
         if isinstance(error, AuditError) and workspace:
             audit = AuditResult.read(workspace)
             document |= audit.model_dump(mode="json")
@@ -67,7 +68,7 @@ def reporting_failures(as_json: bool, workspace: Workspace | None = None) -> Ite
                 show(audit)
         if as_json:
             print(json.dumps(document, indent=1))
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {message}", file=sys.stderr)
         raise typer.Exit(code) from None
 
 
@@ -89,6 +90,7 @@ def session(
             os.environ[S3_ENDPOINT_VARIABLE] = settings.s3.url
         study = load_study(workspace.study_file, overrides)
         os.environ[OVERRIDES_VARIABLE] = json.dumps(overrides)
+        os.environ[COMMAND_VARIABLE] = str(os.getpid())
         if writes:
             protect_users_files(study, workspace)
             try:

@@ -11,7 +11,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from slidegate.errors import SlidegateError
 from slidegate.features.encoder import TileEncoder
 from slidegate.slides.grid import TilePlan, plan_tiles
 from slidegate.slides.opening import open_slide
@@ -91,17 +90,19 @@ def _decode(
 ) -> Iterator[tuple[Embedded, tuple[Tensor, Rows] | None]]:
     outcome = Embedded(source)
     threads = torch.get_num_threads() if encoder.device.type == "cuda" else 1
-    try:
-        with source.locate() as path, open_slide(path, source.mpp) as slide:
-            outcome.plan = plan_tiles(slide, tiles)
-            outcome.attributes |= {"mpp": slide.mpp, "mpp_source": slide.mpp_source}
-            images = _images(read_tiles(slide, outcome.plan, threads))
-            for batch in _batched(images, (tiles.size, tiles.size, 3), encoder):
-                yield outcome, batch
-    except SlideProblem as problem:
-        outcome.problem = problem
-    except (SlidegateError, OSError) as error:
-        outcome.problem = SlideProblem("unreadable", str(error))
+    # What fails before the slide is at hand, such as S3, is not its fault, and ends the work.
+    with source.locate() as path:
+        try:
+            with open_slide(path, source.mpp) as slide:
+                outcome.plan = plan_tiles(slide, tiles)
+                outcome.attributes |= {"mpp": slide.mpp, "mpp_source": slide.mpp_source}
+                images = _images(read_tiles(slide, outcome.plan, threads))
+                for batch in _batched(images, (tiles.size, tiles.size, 3), encoder):
+                    yield outcome, batch
+        except SlideProblem as problem:
+            outcome.problem = problem
+        except OSError as error:
+            outcome.problem = SlideProblem("unreadable", str(error))
     yield outcome, None
 
 

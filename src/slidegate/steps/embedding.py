@@ -39,7 +39,7 @@ def write_features(workspace: Workspace) -> None:
         own = index[index["features"] == sets[0].key]
         draw_contact_sheets(own, sets[0].store, workspace.reports / "slides", changed=made > 0)
     save_csv(index, workspace.feature_index)
-    require_some_features(index)
+    _require_enough(index, study)
 
 
 def index_features(
@@ -78,12 +78,22 @@ def index_features(
     return index, made
 
 
-def require_some_features(index: pd.DataFrame) -> None:
+def _require_enough(index: pd.DataFrame, study: Study) -> None:
     for (cohort, _), own in index.groupby(["cohort", "features"]):
         if not (own["status"] == OK).any():
             first = own.sort_values("status", key=lambda status: status == MISSING).iloc[0]
             raise InputError(
                 f"No slide of '{cohort}' gave features. {first['slide_id']}: {first['reason']}"
+            )
+        # A mount that went away would otherwise give a model of the slides before it.
+        lost, most = own[own["status"] == "unreadable"], study.evaluation.max_failed_share
+        if (
+            cohort in study.named("internal")
+            and len(lost) > most * (own["status"] != MISSING).sum()
+        ):
+            raise SlidegateError(
+                f"{len(lost):,} slides of '{cohort}' cannot be read: over {most:.0%}. "
+                f"{lost['slide_id'].iloc[0]}: {lost['reason'].iloc[0]} Mend or `exclude` them."
             )
 
 

@@ -3,12 +3,12 @@
 import json
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Concatenate, ParamSpec, TypeVar
 
-from slidegate.errors import AuditError, InputError, NotPassedError, SlidegateError
+from slidegate.errors import AuditError, InputError, NotPassedError, SlidegateError, remedy_for
 from slidegate.files import write_text
-from slidegate.interrupts import interrupt_on_sigterm
+from slidegate.interrupts import end_with_the_command, interrupt_on_sigterm
 from slidegate.study.workspace import Workspace
 
 P = ParamSpec("P")
@@ -22,6 +22,7 @@ def call(
 ) -> R:
     """Run a step in a child process, and leave the reason if it fails."""
     interrupt_on_sigterm()
+    end_with_the_command()
     workspace = Workspace.at(study)
     try:
         with explained(workspace):
@@ -40,7 +41,10 @@ def explained(workspace: Workspace) -> Iterator[None]:
     except SlidegateError:
         raise
     except Exception as error:
-        traceback.print_exc()
+        with suppress(OSError):
+            traceback.print_exc()
+        if remedy := remedy_for(error):
+            raise SlidegateError(remedy) from error
         raise SlidegateError(f"{type(error).__name__}: {error}. See {workspace.log}.") from error
 
 
