@@ -6,7 +6,7 @@ CLUSTER_TOOLS := .tools/cluster/bin/kube-apiserver
 IMAGE ?= slidegate:0.1.0
 BUILDER ?= docker build
 
-.PHONY: install demo test test-unit test-cluster test-long bench image lint lock
+.PHONY: install demo test test-unit test-cluster test-long bench image lint docs lock
 
 install: $(INSTALLED)
 
@@ -41,7 +41,7 @@ test-cluster: install $(MINIO) $(CLUSTER_TOOLS)
 
 bench: install
 	$(BIN)/pip install --quiet --requirement benchmarks/requirements.txt
-	$(BIN)/python benchmarks/all.py
+	$(BIN)/python -m benchmarks.all $(BENCH)
 
 image:
 	$(BUILDER) $(BUILD_OPTIONS) --file infra/Dockerfile --tag $(IMAGE) .
@@ -51,6 +51,9 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python tools/study_reference.py > docs/study.md
 
 lock:
 	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \

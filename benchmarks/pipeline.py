@@ -1,8 +1,10 @@
 """Time the commands that users wait for, from nothing.
 
-    python -m benchmarks.pipeline demo
+    python -m benchmarks.pipeline commands|lmp1|rows|trials [--keep FOLDER]
     python -m benchmarks.pipeline regions GLIOMA_REGIONS [--keep FOLDER]
 
+`commands` runs the demo, then each command on it. `rows` is a study of 35,000 slides and `trials`
+one of 100 trials, both on tiny imported bags, so that all but the arithmetic is what is timed.
 GLIOMA_REGIONS holds internal.csv, external.csv and a folder of slides for each.
 """
 
@@ -14,7 +16,10 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import h5py
+import numpy as np
 import pandas as pd
+import yaml
 
 STUDY = """\
 name: glioma-regions
@@ -53,17 +58,69 @@ def regions(slides: Path, study: Path) -> None:
     timed("both suites", "compare", study, "--set", "ablations=[paper, baselines]")
 
 
+def commands(study: Path) -> None:
+    timed("--help", "--help")
+    timed("init", "init", study.with_name("new"))
+    timed("demo", "demo", study)
+    for name in ("run", "validate", "split", "embed", "train", "compare", "gate", "promote"):
+        timed(f"{name}, with nothing changed", name, study)
+    timed("run with another seed", "run", study, "--set", "training.seed=1")
+    timed("rollback", "rollback", study)
+    timed("evaluate", "evaluate", study)
+    slides, out = study / "synthetic/external", study.with_name("out")
+    timed("predict, one slide", "predict", study, min(slides.iterdir()), "--out", out / "one")
+    timed("predict, 54 slides", "predict", study, slides, "--out", out / "all")
+
+
+def lmp1(study: Path) -> None:
+    timed("demo", "demo", study, "--preset", "lmp1")
+
+
+def imported(study: Path, sizes: dict[str, int], **settings: object) -> None:
+    """Each patient has two slides of eight tiles, in which the label shows."""
+    random, cohorts = np.random.default_rng(0), {}
+    for role, size in sizes.items():
+        (study / role).mkdir(parents=True)
+        table = pd.DataFrame({"slide": [f"{role}-{n}" for n in range(size)]})
+        table["patient"] = [f"{role}-patient-{n // 2}" for n in range(size)]
+        table["hospital"] = [f"{role} {n // 4 % 20}" for n in range(size)]
+        table["lmp1"] = np.arange(size) // 2 % 2
+        table.to_csv(study / f"{role}.csv", index=False)
+        for name, label in zip(table["slide"], table["lmp1"], strict=True):
+            with h5py.File(study / role / f"{name}.h5", "w") as file:
+                file["features"] = random.normal(label / 12, size=(8, 64)).astype(np.float32)
+        features = {"path": role, "encoder": "random", "tile_um": 112}
+        cohorts[role] = {"role": role, "table": f"{role}.csv", "features": features}
+    settings |= {"name": "large", "labels": "lmp1", "cohorts": cohorts}
+    settings |= {"model": {"name": "abmil", "width": 32}}
+    settings["gate"] = [{"cohort": "external", "task": "lmp1", "metric": "auroc", "at_least": 0.6}]
+    (study / "study.yaml").write_text(yaml.safe_dump(settings))
+    timed("first run", "run", study)
+    timed("second run", "run", study)
+
+
+def rows(study: Path) -> None:
+    imported(study, {"internal": 30_000, "external": 5_000}, training={"epochs": 1})
+
+
+def trials(study: Path) -> None:
+    ablations = {f"dropout_{n}": {"model.dropout": n / 20} for n in range(3, 12)}
+    training = {"epochs": 2, "repeats": 2, "learning_rate": 0.003}
+    sizes = {"internal": 400, "external": 200}
+    imported(study, sizes, split={"folds": 5}, training=training, ablations=ablations)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["demo", "regions"])
+    cases = {case.__name__: case for case in (commands, lmp1, rows, trials)}
+    parser.add_argument("what", choices=[*cases, "regions"])
     parser.add_argument("slides", nargs="?", type=Path)
     parser.add_argument("--keep", type=Path, help="a new folder for the study")
     arguments = parser.parse_args()
     with TemporaryDirectory() as scratch:
         study = arguments.keep or Path(scratch, "study")
-        if arguments.what == "demo":
-            timed("help", "--help")
-            timed("demo", "demo", study)
+        if arguments.what in cases:
+            cases[arguments.what](study)
         else:
             regions(arguments.slides, study)
 

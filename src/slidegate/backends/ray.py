@@ -1,6 +1,7 @@
 """Work on a Ray cluster: many independent calls, or one call on a team of workers."""
 
 import os
+import sys
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -95,6 +96,11 @@ class Cluster:
         return None
 
 
+def usable_cpus() -> int:
+    """Fewer than the machine has, under Slurm or `taskset`."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
 def require_room(workers: int, cpus: int, gpus: int = 0) -> None:
     """Ray would wait for ever for workers that do not fit."""
     if workers > min(cpus, gpus or cpus):
@@ -121,6 +127,8 @@ def ray_cluster(address: str | None = None, gpus: int | None = None) -> Iterator
                 "_temp_dir": scratch,
                 "include_dashboard": False,
                 "object_store_memory": _OBJECT_STORE_BYTES,
+                # Ray finds a container's limit by itself, but not this one.
+                "num_cpus": usable_cpus() if usable_cpus() != os.cpu_count() else None,
             }
         import ray
 

@@ -38,11 +38,10 @@ class Session:
 
     def check_workers(self) -> None:
         """Before hours of embedding, not after. A cluster is checked once it is joined."""
-        from slidegate.backends.ray import require_room
+        from slidegate.backends.ray import require_room, usable_cpus
 
         if self.study.compute.address is None:
-            cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-            require_room(self.study.compute.workers, cpus)
+            require_room(self.study.compute.workers, usable_cpus())
 
 
 @contextmanager
