@@ -91,7 +91,7 @@ def test_the_model_holds_no_id_no_pickle_and_no_path(first_run, exported):
         path.name: found[0] for path in files if (found := pattern.search(path.read_bytes()))
     } == {}
     stored = {path.suffix for path in files if not path.is_relative_to(exported / "code")}
-    assert stored == {"", ".json", ".py", ".safetensors", ".txt", ".yaml"}
+    assert stored == {"", ".json", ".md", ".py", ".safetensors", ".txt", ".yaml"}
     assert not [path for path in files if path.suffix == ".pyc"]
 
 
@@ -103,6 +103,7 @@ def test_a_server_scores_slides_under_its_root_and_no_others(first_run, slides, 
     serve = ["models", "serve", "-m", "models:/small@champion", "--env-manager", "local"]
     environment = os.environ | {
         ROOT_VARIABLE: str(root),
+        "PYTHONDONTWRITEBYTECODE": "1",  # It runs the stored model in place.
         "MLFLOW_TRACKING_URI": f"sqlite:///{first_run.study / 'mlflow.db'}",
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
     }

@@ -2,23 +2,17 @@
 
 import ipaddress
 import json
-import os
 import re
-import shutil
-import subprocess
-import sys
 
 import h5py
 import numpy as np
 import pandas as pd
-import pytest
 
-from slidegate.demo.cohort import draw_cohort
 from slidegate.steps.plan import plan_sweep
 from slidegate.steps.train import train
 from slidegate.study.workspace import Workspace
 from tests.support.programs import program
-from tests.support.studies import SLIDE_SIZE, bag_times, champion_of, registry, runs_of, slidegate
+from tests.support.studies import bag_times, champion_of, registry, runs_of, slidegate
 
 
 def test_a_model_that_finds_the_signal_becomes_the_champion(first_run):
@@ -117,56 +111,6 @@ def test_under_manual_promotion_a_pass_waits_for_promote(study):
     assert "--version 1" in slidegate("run", study, promotion="manual").out
     assert registry(study).get_registered_model("small").aliases == {}
     assert slidegate("promote", study, "--json").json["version"] == champion_of(study) == 1
-
-
-def test_predict_scores_new_slides_and_names_each_failure(first_run, tmp_path):
-    draw_cohort(tmp_path, "external", patients=34, size=SLIDE_SIZE)
-    new = tmp_path / "new"
-    new.mkdir()
-    shutil.copy(tmp_path / "external/SYNTHETIC-EXT-033-A.svs", new / "=never listed.1.svs")
-    (new / "broken.svs").write_bytes(b"not a slide")
-    known = first_run.slides / "external/SYNTHETIC-EXT-002-A.svs"
-    slidegate("predict", first_run.study, new, known, "--out", tmp_path / "out")
-
-    table = pd.read_csv(tmp_path / "out/predictions.csv", index_col="slide_id")
-    assert table["status"].to_dict() == {
-        "'=never listed.1": "ok",
-        "broken": "unreadable",
-        known.stem: "ok",
-    }
-    assert table.loc["'=never listed.1", "codel"] == "codeleted"
-    gated = pd.read_csv(first_run.study / "reports/gate/predictions.csv", index_col="slide_id")
-    numbers = table.select_dtypes("number").columns
-    assert len(numbers) == 16
-    assert list(table.loc[known.stem, numbers]) == pytest.approx(
-        list(gated.loc[known.stem, numbers]), abs=1e-3
-    )
-
-
-def test_the_registered_model_predicts_without_our_package_or_the_hub(first_run, tmp_path):
-    script = """
-import sys
-sys.path = [path for path in sys.path if not path.endswith("/src")]
-import mlflow, pandas
-model = mlflow.pyfunc.load_model("models:/small@champion")
-print(model.predict(pandas.DataFrame({"slide": sys.argv[1:]}))["codel"][0])
-print(sys.modules["slidegate"].__file__)
-"""
-    environment = {
-        "MLFLOW_TRACKING_URI": f"sqlite:///{first_run.study / 'mlflow.db'}",
-        "HF_HOME": str(tmp_path),
-        "HF_HUB_OFFLINE": "1",
-    }
-    slide = first_run.slides / "external/SYNTHETIC-EXT-001-A.svs"
-    printed = subprocess.check_output(
-        [sys.executable, "-c", script, slide], env=os.environ | environment, text=True
-    )
-    answer, package = printed.splitlines()[-2:]
-    assert answer == "codeleted"
-    assert package.endswith("/code/slidegate/__init__.py")
-    stored = [path for path in first_run.study.glob("mlartifacts/models/**/*") if path.is_file()]
-    assert not [path for path in stored if path.suffix in {".pkl", ".pt"}]
-    assert not [path for path in stored if b"SYNTHETIC-INT-0" in path.read_bytes()]
 
 
 def test_a_run_is_reused_only_if_its_model_has_this_folders_weights(first_run, study):
