@@ -29,7 +29,7 @@ def place(task: Any, size: Size, cluster: Cluster) -> None:
     task.set_container_image(cluster.image)
     if cluster.image_pull_secret:
         kubernetes.set_image_pull_secrets(task, [cluster.image_pull_secret])
-    task.set_cpu_request(str(size.cpus))
+    task.set_cpu_request(str(size.cpus)).set_cpu_limit(str(size.cpus))
     task.set_memory_request(f"{size.memory_gb}Gi").set_memory_limit(f"{size.memory_gb}Gi")
     kubernetes.mount_pvc(task, cluster.volume.claim, cluster.volume.path)
     # Libraries would otherwise start a thread for each of the node's cores.

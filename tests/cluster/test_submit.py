@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -191,6 +192,21 @@ def test_an_image_that_cannot_read_the_submission_says_so(lab, place, s3, change
     run.state = "FAILED"
     result = submit.status(*place, None)
     assert (result.exit_code, words in result.error) == (2, True)
+
+
+def test_a_light_step_that_has_a_slide_left_to_embed_starts_a_ray_of_its_own(lab, place):
+    run = submitted(lab, place)
+    workspace = pods.receive(run.sent["runtime_config"]["parameters"]["study"], run.id)
+    script = """
+from slidegate.backends.ray import ray_cluster
+from slidegate.steps import hosting
+def gate(workspace):
+    with ray_cluster("auto", 64) as cluster:
+        print("CPUs:", cluster.cpus)
+hosting.call(gate, ".")
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=workspace.folder, check=True, timeout=200)
+    assert "CPUs:" in submit.status(*place, run.id).log.read_text()
 
 
 def test_status_tells_a_failed_gate_from_a_failed_run(lab, place, study):

@@ -18,6 +18,8 @@ from slidegate.progress import EVENTS_VARIABLE
 T = TypeVar("T")
 R = TypeVar("R")
 
+ALONE_VARIABLE = "SLIDEGATE_RAY_ALONE"
+"""Set where the study's Ray cluster is out of reach, so that leftover work is done in place."""
 _ONE_MACHINE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "GLOO_SOCKET_IFNAME": "lo",
@@ -111,6 +113,8 @@ def require_room(workers: int, cpus: int, gpus: int = 0) -> None:
 @contextmanager
 def ray_cluster(address: str | None = None, gpus: int | None = None) -> Iterator[Cluster]:
     """Join a running cluster, or start one that listens on loopback and ends with the block."""
+    if ALONE_VARIABLE in os.environ:
+        address, gpus = None, None
     with ExitStack() as stack:
         options: dict[str, Any] = {"address": address or "local"}
         if address is None or address.startswith(("127.0.0.1:", "localhost:")):

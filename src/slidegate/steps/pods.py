@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 import yaml
 
 from slidegate.backends import s3
+from slidegate.backends.ray import ALONE_VARIABLE
 from slidegate.errors import AuditError, InputError, NotPassedError, SlidegateError
 from slidegate.files import write_text
 from slidegate.interrupts import interrupt_on_sigterm
@@ -60,6 +61,7 @@ def attending(workspace: Workspace, step: str) -> Iterator[None]:
     """Keep the journal while a step runs. Bad input is final: a retry repeats it at once."""
     interrupt_on_sigterm()
     logging.getLogger("botocore").setLevel(logging.WARNING)  # KFP has asked for every detail.
+    os.environ[ALONE_VARIABLE] = "1"  # The gate tries a champion's unreadable slides again.
     earlier = Journal.read(workspace) if Journal.path(workspace).exists() else Journal()
     if earlier.exit_code in _FINAL:
         _post(earlier, workspace)
