@@ -219,8 +219,9 @@ def test_status_tells_a_failed_gate_from_a_failed_run(lab, place, study):
     assert submit.status(*place, None).exit_code == 1, "success without a verdict is no pass"
 
     verdict = Verdict(outcome="fail", rules=[], reasons=[], cohorts={})
-    unset = dict.fromkeys(["version", "champion"])
-    gate = GateResult(key="k", run_id="r", candidate="c", verdict=verdict, promote_now=0, **unset)
+    gate = GateResult(
+        key="k", run_id="r", candidate="c", verdict=verdict, challenged=None, models_scored={}
+    )
     Journal(gate=gate).post(judged.sent["runtime_config"]["parameters"]["study"], judged.id)
     assert "Nothing was promoted" in lab.slidegate("status", study, expect=3).out
     with pytest.raises(InputError, match="has ended already"):
