@@ -21,18 +21,18 @@ from sklearn.linear_model import LogisticRegressionCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from slidegate.api import fit_bags
 from slidegate.features.bags import StoredBag, write_bag
 from slidegate.hardware import best_device, has_fast_bfloat16
 from slidegate.models.interface import Blueprint
-from slidegate.study.learning import Model, Training
 from slidegate.study.loading import load_study
 from slidegate.study.setup import PRESETS
-from slidegate.training.arrays import fit_bags
 from slidegate.training.examples import Examples
 from slidegate.training.loop import Trainer
 
-MODEL = Model(name="multi_attention", width=128)
-TRAINING = Training(epochs=30, batch_size=8, learning_rate=1e-3, feature_dropout=0.1, patience=None)
+MODEL = {"name": "multi_attention", "width": 128}
+TRAINING = {"epochs": 30, "batch_size": 8, "learning_rate": 1e-3, "feature_dropout": 0.1}
+TRAINING |= {"patience": None}
 BAGS, TILES, FEATURES, FOLDS = 101, 5000, 1280, 3
 
 
@@ -110,7 +110,7 @@ def their_fold(folder: Path, _: np.ndarray, parts: list[np.ndarray], epochs: int
         )
         return torch.utils.data.DataLoader(data, 1, shuffle=True, collate_fn=collate_fn)
 
-    layer = torch.nn.Sequential(torch.nn.Linear(FEATURES, MODEL.width), torch.nn.ReLU())
+    layer = torch.nn.Sequential(torch.nn.Linear(FEATURES, MODEL["width"]), torch.nn.ReLU())
     model = ABMIL((FEATURES,), feat_ext=layer)
     optimiser = torch.optim.Adam(model.parameters(), 1e-4)
     options = {"device": best_device().type, "disable_pbar": True, "verbose": False}

@@ -10,8 +10,7 @@ import sys
 import numpy as np
 from scipy.stats import mannwhitneyu
 
-from slidegate.study.learning import Model, Training
-from slidegate.training.arrays import fit_bags
+from slidegate.api import fit_bags
 
 BAG = 10
 random = np.random.default_rng(0)
@@ -33,8 +32,8 @@ ones = random.integers(1, BAG + 1, 5000) * (np.arange(5000) % 2)
 fitted = fit_bags(
     draw_bags(seen, ones),
     ones > 0,
-    model=Model(name="multi_attention", width=128),
-    training=Training(epochs=20, learning_rate=1e-4),
+    model={"name": "multi_attention", "width": 128},
+    training={"epochs": 20, "learning_rate": 1e-4},
 )
 
 # The hardest case: digits never seen, and a single one among nine others.

@@ -1,11 +1,13 @@
 """Slidegate in a notebook: open a study, embed a slide, load a model, and predict."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
 
 from slidegate.backends.pyfunc import mlflow_settings_kept
 from slidegate.errors import InputError
@@ -14,14 +16,18 @@ from slidegate.inference.card import Card
 from slidegate.slides.units import Integers
 from slidegate.steps.feature_sets import feature_sets
 from slidegate.steps.open_model import OpenModel, Options, Tables
+from slidegate.study.base import problems_of
 from slidegate.study.loading import load_study
 from slidegate.study.schema import FULL
 from slidegate.study.workspace import Workspace
 
 if TYPE_CHECKING:
-    from slidegate.features.extractor import Extractor
+    from numpy.typing import ArrayLike
 
-__all__ = ["Embedding", "Model", "Study", "Tables", "load_model", "open_study"]
+    from slidegate.features.extractor import Extractor
+    from slidegate.training.arrays import FittedModel
+
+__all__ = ["Embedding", "Model", "Study", "Tables", "fit_bags", "load_model", "open_study"]
 
 Location = str | PathLike[str]
 
@@ -126,6 +132,27 @@ def open_study(location: Location, *overrides: str) -> Study:
 def load_model(uri: Location, *, encoder_weights: Location | None = None) -> Model:
     """Load a model without a study: from its folder, or by a URI that MLflow is set up to find."""
     return Model(OpenModel(fspath(uri), encoder_weights=_path(encoder_weights)))
+
+
+def fit_bags(
+    bags: "Sequence[ArrayLike]",
+    labels: "ArrayLike",
+    *,
+    model: Mapping[str, object],
+    training: Mapping[str, object] | None = None,
+    validation: float = 0.15,
+) -> "FittedModel":
+    """Train on arrays of (instances, features). `model` and `training` are as in a study file.
+
+    The share `validation` of the bags chooses the epoch, and calibrates.
+    """
+    from slidegate.training import arrays
+
+    settings = {"model": model, "training": training or {}, "split": {"validation": validation}}
+    try:
+        return arrays.fit(bags, labels, arrays.Settings.model_validate(settings))
+    except ValidationError as error:
+        raise InputError("\n".join(problems_of(error))) from None
 
 
 def _path(location: Location | None) -> Path | None:

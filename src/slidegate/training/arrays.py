@@ -15,6 +15,7 @@ from slidegate.features.bags import Bag
 from slidegate.models.batch import Batch
 from slidegate.models.classifier import Classifier
 from slidegate.models.interface import Blueprint
+from slidegate.study.base import Section
 from slidegate.study.learning import Model, Split, Training
 from slidegate.study.scheme import Scheme, Task
 from slidegate.training.checkpoints import Metrics
@@ -23,6 +24,12 @@ from slidegate.training.loop import Trainer
 from slidegate.training.scoring import probabilities_of
 
 _TASK = "label"
+
+
+class Settings(Section):
+    model: Model
+    training: Training
+    split: Split
 
 
 @dataclass(frozen=True)
@@ -53,21 +60,14 @@ class FittedModel:
         return _held(bags, self.classifier.blueprint.features)
 
 
-def fit_bags(
-    bags: Sequence[ArrayLike],
-    labels: ArrayLike,
-    *,
-    model: Model,
-    training: Training,
-    validation: float = 0.15,
-) -> FittedModel:
-    """Each bag is (instances, features). A share of them chooses the epoch, and calibrates."""
+def fit(bags: Sequence[ArrayLike], labels: ArrayLike, settings: Settings) -> FittedModel:
+    model, training = settings.model, settings.training
     classes, numbers = np.unique(np.asarray(labels), return_inverse=True)
     if numbers.shape != (len(bags),) or len(classes) < 2 or pd.isna(classes).any():
         raise InputError(f"Give one label for each of the {len(bags)} bags, of two kinds or more.")
     held = _held(bags, np.shape(bags[0])[-1])
     table = pd.DataFrame({"patient_id": range(len(bags)), _TASK: numbers.astype(str)})
-    split = Split(test=0, validation=validation, seed=training.seed)
+    split = settings.split.model_copy(update={"test": 0, "seed": training.seed})
     parts = split_patients(table, [_TASK], split).groupby("part")["patient_id"]
 
     def examples(part: str) -> Examples:

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import torch
 
+from slidegate.api import fit_bags
 from slidegate.errors import InputError
 from slidegate.features.bags import Bag
 from slidegate.models.batch import Batch
-from slidegate.study.learning import Model, Training
-from slidegate.training.arrays import fit_bags
 
-MODEL = Model(name="multi_attention", width=32)
-TRAINING = Training(epochs=12, batch_size=8, learning_rate=0.005, feature_dropout=0, patience=None)
+MODEL = {"name": "multi_attention", "width": 32}
+TRAINING = {"epochs": 12, "batch_size": 8, "learning_rate": 0.005, "feature_dropout": 0}
+TRAINING |= {"patience": None}
 
 
 def bags_of(count, seed):
@@ -58,3 +58,8 @@ def test_a_bad_bag_is_named(fitted, bad):
 def test_bad_labels_are_refused(labels):
     with pytest.raises(InputError, match="one label for each of the 6 bags"):
         fit_bags(bags_of(6, 0)[0], labels, model=MODEL, training=TRAINING)
+
+
+def test_settings_are_checked_as_a_studys_are():
+    with pytest.raises(InputError, match="training: unknown key 'epoch'"):
+        fit_bags(*bags_of(6, 0), model=MODEL, training={"epoch": 1})
