@@ -2,6 +2,7 @@
 
 import shutil
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +11,7 @@ from slidegate.backends import registry as backend
 from slidegate.backends.mlflow import open_store
 from slidegate.errors import InputError, NotPassedError, SlidegateError
 from slidegate.steps import promote as steps
+from slidegate.steps.versions import MODEL_CARD, was_rolled_back
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 
@@ -27,11 +29,16 @@ class Lab:
     def judged(self, verdict="pass", **changes):
         """What the gate leaves. Returns the run."""
         champion = self.registry.champion()
-        tags = {"kind": "sweep", "requested": str(time.time()), "weights": "w", "verdict": verdict}
+        tags = {
+            "kind": "sweep",
+            "requested": str(time.time()),
+            "weights": uuid.uuid4().hex,
+            "verdict": verdict,
+        }
         tags |= {"data_version": "d", "slide_attributes": "a", "rules": steps._rules_key(STUDY)}
         tags |= {"challenged": str(champion.number) if champion else ""} | changes
         run = self.store.create_run("sweep", tags=tags, params={}, datasets={})
-        card = self.workspace.folder / steps.MODEL_CARD
+        card = self.workspace.folder / MODEL_CARD
         card.write_text(f"# Card\n\n## Verdict: {verdict}\n\n## Data\n\nTables.")
         self.store.log_files(run, [card])
         model = self.store.log_model(run, card, lambda _, target: target.mkdir())
@@ -123,12 +130,40 @@ def test_rollback_walks_back_through_the_champions(lab):
     assert events == ["promoted in place of 1", "restored in place of 3", "rolled back to 1"]
 
 
+def test_a_version_that_comes_back_makes_no_circle(lab):
+    for _ in range(2):
+        lab.judged()
+        lab.promote()
+    lab.promote(version=2, reason="It was better after all.")
+    assert [lab.rollback().version, lab.rollback().version] == [3, 1]
+
+
+def test_the_same_weights_are_one_model_under_any_number(lab):
+    for _ in range(2):
+        lab.judged(weights="same")
+        lab.promote()
+    assert (lab.champion, lab.rollback().version) == (3, 1)
+    lab.judged(weights="same")
+    assert was_rolled_back(lab.registry, "same")
+    lab.promote(version=4)
+    assert not was_rolled_back(lab.registry, "same")
+
+
+def test_a_study_that_shares_anothers_store_keeps_its_files(lab, tmp_path):
+    uri = f"sqlite:///{lab.workspace.folder / 'mlflow.db'}"
+    guest = STUDY.model_copy(update={"name": "guest", "mlflow": uri})
+    with open_store(guest, Workspace(tmp_path)) as store:
+        run = Lab(Workspace(tmp_path), store).judged()
+    with open_store(STUDY, lab.workspace) as store:
+        assert store.download(run, MODEL_CARD, tmp_path / "copy").exists()
+
+
 def test_of_several_promotions_at_once_one_wins(lab, monkeypatch):
     for _ in range(3):
         lab.judged()
-    record = steps._record_promotion
+    record = steps.record_promotion
     # Between the check and the move, where a rival would slip in.
-    monkeypatch.setattr(steps, "_record_promotion", lambda *a: time.sleep(0.5) or record(*a))
+    monkeypatch.setattr(steps, "record_promotion", lambda *a: time.sleep(0.5) or record(*a))
 
     def attempt(version):
         try:
@@ -157,6 +192,6 @@ def test_a_moved_study_keeps_its_files(lab, tmp_path):
     moved = Workspace(lab.workspace.folder.rename(tmp_path / "moved here"))
     with open_store(STUDY, moved) as store:
         champion = store.registry.champion()
-        assert store.download(champion.run_id, steps.MODEL_CARD, tmp_path).exists()
+        assert store.download(champion.run_id, MODEL_CARD, tmp_path).exists()
         Lab(moved, store).judged()
     assert not lab.workspace.folder.exists()

@@ -71,8 +71,12 @@ def open_store(study: Study, workspace: Workspace, name: str | None = None) -> I
     mlflow.set_tracking_uri(uri)
     mlflow.set_registry_uri(uri)
     try:
+        # Beside the database, which other studies may share.
+        home = (
+            Path(uri.removeprefix(_SQLITE)).parent if uri.startswith(_SQLITE) else workspace.folder
+        )
         yield Store(
-            name or study.name, None if uri.startswith("http") else workspace.folder / _ARTIFACTS
+            name or study.name, None if uri.startswith("http") else home.resolve() / _ARTIFACTS
         )
     except MlflowException as error:
         raise SlidegateError(f"MLflow at {uri}: {error.message}") from error

@@ -20,12 +20,13 @@ _MEASURE_CHECKS = [
         FIX_OR_MASK,
     ),
     Check(
-        "fractions in place of percentages",
+        "numbers on another scale",
         "error",
         one_of("is_share", False),
         "'{column}' holds {value}, on a scale that ends at {most:g}",
         "A spreadsheet stores 80% as 0.8: multiply by 100, and format the column as numbers. If "
-        "the cell does mean 0.8%, write that as text.",
+        "the cell does mean 0.8%, write that as text. For an ordinal scale, define the task's own "
+        "`score`.",
     ),
 ]
 _TOTAL_CHECKS = [

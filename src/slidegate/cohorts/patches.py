@@ -33,7 +33,7 @@ def list_patches(tissue: Tissue, workspace: Workspace, checksums: Checksums) -> 
 
     sums = checksums.of(patches["file"])
     patches = _distinct(patches.assign(checksum=[sums[file] for file in patches["file"]]))
-    parts = [_split(own, tissue.training) for _, own in patches.groupby("source")]
+    parts = [_split(own, tissue.training) for _, own in patches.groupby(patches["slide"] != "")]
     patches = patches.assign(part=pd.concat(parts))
     _require_learnable(patches)
     return patches.reset_index(drop=True)

@@ -85,9 +85,9 @@ def totals(
 
 
 def _are_shares(numbers: pd.Series, measure: Measure) -> pd.Series:
-    """Spreadsheets store 80% as 0.8, which would make the patient negative."""
+    """A spreadsheet's 0.8 for 80%, or Allred's 0 to 5, would make every patient negative."""
     positive = numbers[numbers > 0]
-    all_small = len(positive) >= _ENOUGH_TO_SHOW_A_SCALE and positive.max() <= measure.most / 100
+    all_small = len(positive) >= _ENOUGH_TO_SHOW_A_SCALE and positive.max() <= measure.most / 20
     return ((positive < 1) | all_small) & (measure.most >= 100)
 
 
@@ -95,8 +95,9 @@ def _require_every_factor(
     name: str, score: Score, measures: pd.DataFrame, given: pd.Series
 ) -> None:
     """One factor alone decides only the low scores, which would leave a cohort of negatives."""
-    found = set(measures["measure"])
-    if found and SCORE not in found and not given.any():
+    numbered = measures[measures["number"].notna()]
+    found = set(numbered["measure"])
+    if SCORE not in found and (given[numbered.index] == "").any():
         for part in score.factors.keys() - found:
             raise InputError(
                 f"{measures['file'].iloc[0]} gives the {min(found)} of '{name}', but not its "

@@ -88,7 +88,10 @@ def weights_of(extraction: Extraction, folder: Path, given: Path | None) -> Weig
     """`given` serves a model that does not carry its encoder."""
     encoder = folder / ENCODER_FILE
     if not encoder.exists():
-        encoder = given or published_weights(extraction.encoder.recipe)
+        # The study's own file may be of another encoder.
+        if given and given.is_file() and file_digest(given) == extraction.encoder.weights_sha256:
+            return Weights(given, folder / TISSUE_FILE)
+        encoder = published_weights(extraction.encoder.recipe)
         if file_digest(encoder) != extraction.encoder.weights_sha256:
             raise InputError(
                 f"{encoder} is not the {extraction.encoder.name} that the model was trained with "

@@ -23,11 +23,16 @@ def model_card(
     cohorts: Mapping[str, CohortCounts],
     scores: Mapping[str, Scores],
     models_scored: Mapping[str, int],
+    classifier: str,
 ) -> str:
     tiles = variant.tiles
     reads = f"{tiles.keep} tiles of {tiles.size} px at {' and '.join(map(str, tiles.mpp))} µm/px"
     imported = any(cohort.features for cohort in study.cohorts.values())
     reads = "imported features" if imported else f"{variant.encoder.name} features of {reads}"
+    if tiles.keep == "tumour":
+        reads += (
+            f", as found by {classifier if ':/' in classifier else 'a classifier from a folder'}"
+        )
     parts = [
         f"# {_plain(study.name)}",
         "**For research use, not for diagnosis.**",

@@ -14,9 +14,11 @@ from slidegate.steps.champion import rival_of, score_champion
 from slidegate.steps.looks import models_scored
 from slidegate.steps.packaging import fingerprints
 from slidegate.steps.plan import Ensemble, plan_sweep
-from slidegate.steps.promote import MODEL_CARD, ROLLED_BACK, conditions, record_version
+from slidegate.steps.promote import conditions
 from slidegate.steps.results import AuditResult, Sweep
+from slidegate.steps.tissue_result import TissueResult
 from slidegate.steps.verdicts import GateResult
+from slidegate.steps.versions import MODEL_CARD, record_version, was_rolled_back
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 
@@ -28,7 +30,7 @@ def gate(workspace: Workspace) -> GateResult:
     study, sweep = workspace.resolved_study(), Sweep.read(workspace)
     with open_store(study, workspace) as store:
         registry, champion = store.registry, store.registry.champion()
-        # Once a version is the champion, its verdict still tells how it did against the last one.
+        # The champion's own verdict is against the one before it, so being crowned changes nothing.
         reigns = bool(champion and champion.run_id == sweep.run_id)
         inputs = conditions(study, workspace), file_digest(workspace.feature_index), code_version()
         key = key_of(sweep.run_id, *inputs)
@@ -51,13 +53,13 @@ def gate(workspace: Workspace) -> GateResult:
         if passed or version:
             with registry.locked():
                 version = record_version(store, sweep.run_id)
+        # What a person has rolled back, only a person promotes again.
+        refused = version is not None and was_rolled_back(registry, version.tags["weights"])
 
-    # What a person has rolled back, only a person promotes again.
-    waits = study.promotion == "manual" or bool(version and version.tags.get(ROLLED_BACK))
     standing = {
         "version": version and version.number,
         "champion": now,
-        "promote_now": passed and not waits,
+        "promote_now": passed and study.promotion == "auto" and not refused,
     }
     progress.finish(_ACTIVITY, result.verdict.outcome.replace("_", " "))
     return result.model_copy(update=standing).write(workspace)
@@ -69,8 +71,8 @@ def _judged(
     GateResult.path(workspace).unlink(missing_ok=True)
     sweep = Sweep.read(workspace)
     candidate = plan_sweep(study, workspace)[sweep.candidate]
-    rival = rival_of(candidate.weights_key, champion, study)
-    verdict = _verdict(candidate, store, rival, study, workspace)
+    rival = rival_of(candidate.weights_key, store.registry, study)
+    verdict, is_final = _verdict(candidate, store, rival, study, workspace)
     scored = models_scored(store, study.named("external"))
     card = model_card(
         study,
@@ -80,10 +82,11 @@ def _judged(
         cohorts=AuditResult.read(workspace).audit.cohorts,
         scores=candidate.scores(study.named("external")),
         models_scored=scored,
+        classifier=TissueResult.read(workspace).model if study.tissue else "",
     )
     write_text(_card_file(workspace), card)
     return GateResult(
-        key=key,
+        key=key if is_final else "",
         run_id=sweep.run_id,
         candidate=sweep.candidate,
         verdict=verdict,
@@ -94,23 +97,25 @@ def _judged(
 
 def _verdict(
     candidate: Ensemble, store: Store, rival: Version | None, study: Study, workspace: Workspace
-) -> Verdict:
+) -> tuple[Verdict, bool]:
+    """Also says whether the same inputs would give it again: an obstacle may pass."""
     slides = candidate.external(study.named("external"))
     slides["seen"] = fingerprints(candidate).covers(slides)
     shown = slides.drop(columns=["tiles", "slide_checksum", "input_key"])
     export_csv(shown, workspace.reports / "gate" / "predictions.csv")
-    champion, note = (
-        score_champion(store.registry, rival, study, workspace) if rival else (None, "")
+    champion, remarks = (
+        score_champion(store.registry, rival, study, workspace) if rival else (None, [])
     )
+    obstacle = " ".join(remarks) if champion is None else ""
     verdict = judge(
         study.gate,
         slides,
         candidate.decider,
         max_failed_share=study.evaluation.max_failed_share,
         champion=champion,
-        obstacle=note if rival and not champion else "",
+        obstacle=obstacle,
     )
-    return verdict.model_copy(update={"notes": [note]}) if champion and note else verdict
+    return verdict.model_copy(update={"notes": [] if obstacle else remarks}), not obstacle
 
 
 def _card_file(workspace: Workspace) -> Path:

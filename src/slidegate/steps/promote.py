@@ -1,11 +1,6 @@
 """Moves the champion alias: to a version whose verdict still holds, by force, or back."""
 
-import getpass
-import os
-import tempfile
 from collections.abc import Mapping
-from datetime import UTC, datetime
-from pathlib import Path
 
 from slidegate import progress
 from slidegate.backends.mlflow import Store, open_store
@@ -13,16 +8,11 @@ from slidegate.backends.registry import Registry, Version
 from slidegate.errors import InputError, NotPassedError
 from slidegate.files import file_digest, key_of
 from slidegate.steps.verdicts import GateResult, Promotion
+from slidegate.steps.versions import predecessors, record_promotion, record_rollback, record_version
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 
-MODEL_CARD = "model-card.md"
-ROLLED_BACK = "rolled_back"
-_REPLACED = "replaced"
-_OF_THE_VERDICT = ("weights", "data_version", "rules", "slide_attributes", "challenged", "verdict")
 _LONGEST_REASON = 1000
-_FORCED = "**Promoted by force.** The tag `forced` gives the reason.\n\n"
-_SEE_CARD = f"\nCohorts, metrics and subgroups are in `{MODEL_CARD}`, among the model's files.\n"
 
 
 def conditions(study: Study, workspace: Workspace) -> dict[str, str]:
@@ -69,7 +59,7 @@ def promote(
             chosen = chosen or record_version(store, run_id)
             if not previous or previous.number != chosen.number:
                 forced = f"{reason} (Overridden: {objection})" if objection else ""
-                _record_promotion(registry, chosen, previous, forced)
+                record_promotion(registry, chosen, previous, forced)
                 crown(chosen.number)
     progress.finish("Promoting", f"version {chosen.number} is the champion")
     return Promotion(
@@ -90,36 +80,11 @@ def rollback(study: Study, workspace: Workspace) -> Promotion:
             champion = registry.champion()
             if champion is None or champion.number != meant.number:
                 raise NotPassedError("The champion has just changed. Look, then try again.")
-            if not (replaced := champion.tags.get(_REPLACED)):
+            if not (earlier := predecessors(registry, champion)):
                 raise InputError(f"The champion, version {champion.number}, replaced no other.")
-            _run_of(registry, int(replaced))
-            registry.tag(
-                champion.number, {ROLLED_BACK: "true"} | _event(f"rolled back to {replaced}")
-            )
-            registry.tag(int(replaced), _event(f"restored in place of {champion.number}"))
-            crown(int(replaced))
-    return Promotion(model=study.name, version=int(replaced), previous=champion.number)
-
-
-def record_version(store: Store, run_id: str) -> Version:
-    """Register a judged run's model, or bring its version up to date. The registry is locked."""
-    run, registry = store.get_run(run_id), store.registry
-    if run.experiment != store.name or "verdict" not in run.tags:
-        raise InputError(f"Run {run_id} is not a sweep of '{store.name}' that has been judged.")
-    counts = {key: value for key, value in run.tags.items() if key.startswith("models_scored.")}
-    tags = counts | {key: run.tags[key] for key in _OF_THE_VERDICT}
-    if (version := registry.version_of(run_id)) is None:
-        number, forced = registry.register(run.tags["model_uri"], run_id, tags), ""
-    else:
-        number, forced = version.number, version.tags.get("forced", "")
-        if not tags.items() <= version.tags.items():
-            # The verdict goes first and comes back last: no pass meets half-new conditions.
-            registry.tag(number, {"verdict": "none"})
-            registry.tag(number, tags)
-    with tempfile.TemporaryDirectory() as scratch:
-        card = store.download(run_id, MODEL_CARD, Path(scratch)).read_text(encoding="utf-8")
-    registry.describe(number, _FORCED * bool(forced) + card.partition("\n## Data")[0] + _SEE_CARD)
-    return next(own for own in registry.versions() if own.number == number)
+            record_rollback(registry, champion, earlier)
+            crown(earlier[0].number)
+    return Promotion(model=study.name, version=earlier[0].number, previous=champion.number)
 
 
 def _objection(
@@ -138,26 +103,6 @@ def _objection(
             f"{name} has not been compared with the champion, version {champion.number}. {remedy}"
         )
     return ""
-
-
-def _record_promotion(
-    registry: Registry, chosen: Version, previous: Version | None, forced: str
-) -> None:
-    """Before the alias moves, so that a champion never lacks its record."""
-    replaced = str(previous.number) if previous else ""
-    what = "forced" if forced else "promoted"
-    event = _event(
-        what + f" in place of {replaced}" * bool(replaced) + f": {forced}" * bool(forced)
-    )
-    registry.tag(chosen.number, {_REPLACED: replaced, ROLLED_BACK: ""} | event)
-    if forced:
-        registry.tag(chosen.number, {"forced": forced})
-        registry.describe(chosen.number, _FORCED + chosen.description.removeprefix(_FORCED))
-
-
-def _event(what: str) -> dict[str, str]:
-    user = os.environ.get("MLFLOW_TRACKING_USERNAME") or getpass.getuser()
-    return {f"history.{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}": f"{user}: {what}"}
 
 
 def _state(study: Study, workspace: Workspace) -> tuple[dict[str, str], str | None]:

@@ -58,7 +58,7 @@ def train(workspace: Workspace) -> Sweep:
                 )
             store.log_metrics(log.run_id, [{"best/validation/auroc": scores[candidate]}])
         candidate = log.tags["candidate"]
-        if rival := rival_of(log.tags["weights"], store.registry.champion(), study):
+        if rival := rival_of(log.tags["weights"], store.registry, study):
             embed_for_champion(store.registry, rival, study, workspace)
 
     progress.finish(

@@ -34,8 +34,12 @@ class Tiles(Section):
         return round(self.mpp[-1] / self.mpp[0])
 
     @model_validator(mode="after")
-    def _context_holds_whole_tiles(self) -> Self:
+    def _is_coherent(self) -> Self:
         whole = math.isclose(self.mpp[-1], self.mpp[0] * self.context_ratio)
         if len(self.mpp) == 2 and not (whole and 2 <= self.context_ratio <= 8):
             raise ValueError("the second mpp must be 2 to 8 whole times the first, as in [0.5, 1]")
+        if self.stain and self.keep == "tumour":
+            raise ValueError(
+                "the tissue classifier knows tiles in their own colours: unset 'stain'"
+            )
         return self

@@ -41,11 +41,11 @@ class Team:
             if parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
         gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-        summed = self.add_up(nn.utils.parameters_to_vector(gradients))
+        summed = self.add_up(torch.cat([gradient.flatten() for gradient in gradients]))
         for gradient, part in zip(
             gradients, summed.split([g.numel() for g in gradients]), strict=True
         ):
-            gradient.copy_(part.view_as(gradient))
+            gradient.copy_(part.view(gradient.shape))
 
     def gather(self, value: T) -> list[T]:
         """Every worker's value, by rank."""

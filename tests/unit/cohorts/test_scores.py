@@ -48,7 +48,13 @@ def test_columns_can_be_named_and_rows_masked(study):
 
 def test_one_factor_alone_is_refused(study):
     with pytest.raises(InputError, match="gives the intensity of 'lmp1', but not its proportion"):
-        labels(study, "Cells,Intensity", "90,3", "10,1")
+        labels(study, "Cells,Intensity,H-score,LMP1", "90,3,,positive", "10,1,,")
+
+
+def test_an_ordinal_scale_under_a_known_header_is_refused(study):
+    allred = [f"{1 + number % 5},3" for number in range(10)]
+    audit = study.make(table("Proportion score,Intensity", *allred), study=LMP1).audit()
+    assert cases(audit, "numbers on another scale")
 
 
 def test_every_pair_of_whole_factors_is_judged_by_its_product(study):
@@ -69,7 +75,7 @@ def test_the_audit_names_each_fault_with_its_row(study):
     assert rows_of("not a number") == [3, 4]
     assert rows_of("score against its factors") == [5, 7]
     assert rows_of("class against its score") == [6]
-    assert rows_of("fractions in place of percentages") == [9]
+    assert rows_of("numbers on another scale") == [9]
     assert "is 180, and its factors give 120" in cases(audit, "score against its factors")[0]
 
 

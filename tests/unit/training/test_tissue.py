@@ -20,6 +20,7 @@ from slidegate.training.tissue.job import TissueJob
 from slidegate.training.tissue.loop import TissueTrainer, run_job
 from slidegate.training.tissue.pictures import read_patch
 from tests.support.patches import write_patches
+from tests.support.tissue_worker import one_of_two
 
 TILES = Tiles(size=32, mpp=0.5)
 
@@ -91,3 +92,11 @@ def test_augmentation_reaches_all_eight_symmetries_and_stays_in_range():
 def test_f1_is_averaged_over_the_classes_that_were_tested():
     scores = scores_of(np.array([[3, 1, 0], [0, 1, 1], [0, 0, 0]]))
     assert scores == pytest.approx({"accuracy": 4 / 6, "f1": (6 / 7 + 2 / 4) / 2})
+
+
+@pytest.mark.long
+def test_two_workers_end_with_the_same_network(job, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    short = replace(job, folder=tmp_path, settings=job.settings.model_copy(update={"epochs": 1}))
+    torch.multiprocessing.spawn(one_of_two, (short,), nprocs=2)
+    assert (tmp_path / "0.safetensors").read_bytes() == (tmp_path / "1.safetensors").read_bytes()
