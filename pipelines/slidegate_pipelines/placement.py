@@ -41,7 +41,9 @@ def place(task: Any, size: Size, cluster: Cluster) -> None:
         (cluster.s3.secret, ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]),
     ]
     if size is WAITING:
-        secrets += [(cluster.ray.secret, ["RAY_AUTH_TOKEN"]), (cluster.hub_secret, ["HF_TOKEN"])]
+        secrets.append((cluster.ray.secret, ["RAY_AUTH_TOKEN"]))
+    if size in (WAITING, SCORING):  # The gate loads the champion's encoder.
+        secrets.append((cluster.hub_secret, ["HF_TOKEN"]))
     for secret, keys in secrets:
         if secret:
             kubernetes.use_secret_as_env(task, secret, {key: key for key in keys})

@@ -5,6 +5,9 @@ import os
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+INTERRUPTED = 130
+"""The exit code after Ctrl-C."""
+
 _MAKE_ROOM = "Make room, and run the command again."
 _UNWRITABLE: dict[int, str] = {
     errno.ENOSPC: _MAKE_ROOM,

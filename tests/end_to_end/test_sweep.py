@@ -11,12 +11,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import requests
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from sklearn.metrics import roc_auc_score
 
 from tests.end_to_end.two_nodes import ADDRESS, isolated
+from tests.support.browser import chromium_page
 from tests.support.minio import free_port
-from tests.support.programs import program
 from tests.support.studies import command, runs_of, slidegate, started, wait_until
 
 ABLATIONS = """
@@ -98,14 +98,8 @@ def test_the_tables_agree_with_the_predictions(sweep):
 
 @pytest.fixture(scope="module")
 def page():
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=program("chromium"), args=[*quiet, offline]
-        )
-        yield browser.new_page(viewport={"width": 1400, "height": 900})
-        browser.close()
+    with chromium_page() as opened:
+        yield opened
 
 
 def test_the_report_is_self_contained_and_keeps_text_as_text(sweep, page, tmp_path):

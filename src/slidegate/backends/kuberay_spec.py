@@ -21,6 +21,8 @@ HOME = "/home/slidegate"
 _GPU = "nvidia.com/gpu"
 _LONGEST_NAME = 47  # KubeRay's limit.
 _SECONDS_FOR_LAST_LOGS = 60
+# The head runs the entrypoint and no tasks.
+_HEAD_CPUS, _HEAD_MEMORY = 2, "8Gi"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,9 +50,6 @@ class RayJob:
     """For each worker, as are `memory` and `gpus`."""
     memory: str
     gpus: int = 0
-    head_cpus: int = 2
-    """The head runs the entrypoint and no tasks."""
-    head_memory: str = "8Gi"
     node_selector: Mapping[str, str] = field(default_factory=dict)
     """For the workers."""
     image_pull_secrets: Sequence[str] = ()
@@ -97,7 +96,7 @@ def manifest(job: RayJob, active_seconds: int) -> dict[str, Any]:
                 "rayVersion": version("ray"),
                 "headGroupSpec": {
                     "rayStartParams": {"num-cpus": "0", "num-gpus": "0"},
-                    "template": _ray_pod(job, "head", job.head_cpus, job.head_memory, 0),
+                    "template": _ray_pod(job, "head", _HEAD_CPUS, _HEAD_MEMORY, 0),
                 },
                 "workerGroupSpecs": [
                     {

@@ -15,7 +15,7 @@ import mlflow
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
-from slidegate.backends.pyfunc import Saver, save_slide_model
+from slidegate.backends.pyfunc import NOT_FOUND, Saver, save_slide_model
 from slidegate.backends.registry import Registry
 from slidegate.errors import InputError, SlidegateError
 from slidegate.study.schema import Study
@@ -117,7 +117,7 @@ class Store:
             run = self._client.get_run(run_id)
             return _run(run, self._client.get_experiment(run.info.experiment_id).name)
         except MlflowException as error:
-            if error.error_code not in {"RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"}:
+            if error.error_code not in NOT_FOUND:
                 raise
             raise InputError(
                 f"MLflow at {mlflow.get_tracking_uri()} has no run '{run_id}'."

@@ -11,10 +11,13 @@ from typing import Any
 import yaml
 
 import slidegate
-from slidegate.errors import InputError
+from slidegate.errors import InputError, SlidegateError
 
 Saver = Callable[[Path, Path], None]
 """Writes the pyfunc of a packaged model's folder to a new one."""
+
+NOT_FOUND = {"RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"}
+"""MLflow's error codes for a name that it does not know."""
 
 _MODEL_FOLDER = "model"
 _MODEL_NEEDS = [
@@ -64,6 +67,8 @@ def fetch_packaged(uri: str, scratch: Path) -> Path:
     """Return a pyfunc's packaged model. Only a remote one is copied, into `scratch`."""
     if Path(uri).is_dir():
         return packaged_in(Path(uri))
+    if ":/" not in uri:
+        raise InputError(f"There is no model at {uri}. Give a folder, or models:/NAME/VERSION.")
     import mlflow
     from mlflow.store.artifact.models_artifact_repo import ModelsArtifactRepository as Models
     from mlflow.utils.file_utils import local_file_uri_to_path
@@ -75,8 +80,10 @@ def fetch_packaged(uri: str, scratch: Path) -> Path:
         if stored.startswith(("file:", "/")):
             return packaged_in(Path(local_file_uri_to_path(stored)))
         return packaged_in(Path(mlflow.artifacts.download_artifacts(uri, dst_path=scratch)))
-    except (mlflow.MlflowException, OSError) as error:
-        raise InputError(f"There is no model at {uri}: {error}") from error
+    except mlflow.MlflowException as error:
+        if error.error_code in NOT_FOUND:
+            raise InputError(f"There is no model at {uri}: {error.message}") from error
+        raise SlidegateError(f"The model at {uri} cannot be fetched: {error.message}") from error
 
 
 @contextmanager

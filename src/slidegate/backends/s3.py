@@ -28,6 +28,10 @@ _ATTEMPTS_IN_A_RUN = 15
 _CHANGED_OR_GONE = {"412", "PreconditionFailed", "404", "NoSuchKey", "405"}
 
 
+class UnusableObjectError(InputError):
+    """The fault lies with this one object, not with the service or the login."""
+
+
 @dataclass(frozen=True)
 class S3Object:
     url: str
@@ -92,7 +96,7 @@ class SlideCache:
         paths = {item: _relative_path(item.url, base_url) for item in objects}
         size = sum(item.size for item in paths)
         if size > self.max_bytes:
-            raise InputError(
+            raise UnusableObjectError(
                 f"{objects[0].url} needs {size:,} bytes, but the slide cache holds only "
                 f"{self.max_bytes:,}. Raise the size of the cache."
             )
@@ -191,7 +195,7 @@ def _download_pinned(item: S3Object, destination: Path) -> None:
             except client.exceptions.ClientError as error:
                 if error.response["Error"]["Code"] not in _CHANGED_OR_GONE:
                     raise
-    raise InputError(
+    raise UnusableObjectError(
         f"{item.url} was changed or deleted after it was listed, and the bucket no longer has "
         f"the pinned version (ETag {item.etag}). Bucket versioning keeps old versions."
     )
@@ -239,5 +243,5 @@ def _relative_path(url: str, base_url: str) -> Path:
     base = f"{base_url.rstrip('/')}/"
     parts = url.removeprefix(base).split("/")
     if not url.startswith(base) or {"", ".", ".."} & set(parts):
-        raise InputError(f"{url} is not a plain path under {base}.")
+        raise UnusableObjectError(f"{url} is not a plain path under {base}.")
     return Path(*parts)

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from slidegate.cli.printing import kubeflow, registry, steps  # noqa: F401
 from slidegate.cli.printing.console import show
 from slidegate.cli.terminal import showing_progress
-from slidegate.errors import AuditError, SlidegateError, remedy_for
+from slidegate.errors import INTERRUPTED, AuditError, SlidegateError, remedy_for
 from slidegate.interrupts import COMMAND_VARIABLE, interrupt_on_sigterm
 from slidegate.privacy import stay_private
 from slidegate.steps.relay import explained
@@ -26,8 +26,6 @@ from slidegate.study.loading import load_study
 from slidegate.study.schema import Study
 from slidegate.study.setup import protect_users_files
 from slidegate.study.workspace import Workspace
-
-_INTERRUPTED = 130
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ def reporting_failures(as_json: bool, workspace: Workspace | None = None) -> Ite
             "Interrupted. Finished work is kept: run the command again to carry on.",
             file=sys.stderr,
         )
-        raise typer.Exit(_INTERRUPTED) from None
+        raise typer.Exit(INTERRUPTED) from None
     except (SlidegateError, OSError) as error:
         code = error.exit_code if isinstance(error, SlidegateError) else 1
         message = remedy_for(error) or str(error)

@@ -30,13 +30,7 @@ def read_task(name: str, task: Task, cohort: Cohort, rows: Rows) -> pd.DataFrame
             re.fullmatch(WHOLE_NUMBER, value_key(w)) for w in chain(*own_words.values())
         )
         keys = value_keys(rows.cells[column])
-        file, row = rows.origins.get(column, (rows.slides["file"], rows.slides["row"]))
-        reading = rows.slides.assign(
-            task=name,
-            column=column,
-            file=file,
-            row=row,
-            value=rows.cells[column],
+        reading = rows.reading(name, column).assign(
             key=keys,
             meaning=keys.map(vocabulary).fillna(NOT_IN_VOCABULARY),
             assumes_gistic=task.gistic and not coding and not own_numbers,

@@ -36,6 +36,12 @@ class Rows:
         ours += [name for name in ("site", "sample_type") if not find_columns(self.cells, [name])]
         return self.cells.drop(columns=find_columns(self.cells, ours)).assign(**self.slides[ours])
 
+    def reading(self, task: str, column: str) -> pd.DataFrame:
+        """The slides, each with its cell of this column and the file and row that hold it."""
+        file, row = self.origins.get(column, (self.slides["file"], self.slides["row"]))
+        cells = self.cells[column]
+        return self.slides.assign(task=task, column=column, file=file, row=row, value=cells)
+
     def only(self, chosen: pd.Series) -> Self:
         return replace(self, cells=self.cells[chosen], slides=self.slides[chosen])
 

@@ -38,13 +38,7 @@ def read_measures(name: str, score: Score, cohort: Cohort, rows: Rows) -> pd.Dat
         cells = rows.cells[column]
         parsed = {cell: _parsed(cell, measure) for cell in cells.unique()}
         numbers = cells.map(parsed).astype(float)
-        file, row = rows.origins.get(column, (rows.slides["file"], rows.slides["row"]))
-        reading = rows.slides.assign(
-            task=name,
-            column=column,
-            file=file,
-            row=row,
-            value=cells,
+        reading = rows.reading(name, column).assign(
             measure=part,
             number=numbers,
             most=measure.most,

@@ -1,6 +1,7 @@
 """The champion, as the model that a candidate has to match."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
 from slidegate.backends.registry import Registry, Version
 from slidegate.errors import InputError
@@ -28,29 +29,38 @@ def embed_for_champion(
         embed_for(folder, study, workspace, _judged(study))
 
 
+@dataclass(frozen=True)
+class Opposition:
+    champion: Champion | None = None
+    obstacle: str = ""
+    """Why there can be no comparison."""
+    cause: str = ""
+    """The error behind it. It may name a slide, so it stays out of the verdict and the card."""
+    notes: tuple[str, ...] = ()
+
+
 def score_champion(
     registry: Registry, rival: Version, study: Study, workspace: Workspace
-) -> tuple[Champion | None, list[str]]:
-    """Return its predictions, if it can be scored, and what the verdict should say of it."""
+) -> Opposition:
     name = f"Version {rival.number}, the model to match,"
     try:
         with fetched(registry.uri(rival.number), workspace) as folder:
             decider = Card.read(folder).decider
             slides = score_frozen(folder, study, workspace, _judged(study))
     except InputError as error:
-        return None, [f"{name} cannot be scored. {error}"]
-    remarks = []
+        return Opposition(obstacle=f"{name} cannot be scored.", cause=str(error))
+    notes = []
     for cohort, own in slides[slides["status"] != MISSING].groupby("cohort"):
         if failed := (own["status"] != OK).sum():
-            remarks.append(f"{name} could not score {failed} of {len(own)} slides of '{cohort}'.")
+            notes.append(f"{name} could not score {failed} of {len(own)} slides of '{cohort}'.")
             if failed > study.evaluation.max_failed_share * len(own):
-                return None, remarks
+                return Opposition(obstacle=notes[-1])
     if leaked := slides.loc[slides["seen"], "patient_id"].nunique():
-        remarks.append(
+        notes.append(
             f"{name} was trained or tuned on {leaked} external patients. They are left out of the "
             "comparison with it."
         )
-    return Champion(slides[~slides["seen"]], decider), remarks
+    return Opposition(Champion(slides[~slides["seen"]], decider), notes=tuple(notes))
 
 
 def _judged(study: Study) -> list[str]:

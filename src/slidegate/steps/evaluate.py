@@ -17,6 +17,7 @@ from slidegate.reports.comparison import CohortComparison
 from slidegate.reports.evaluation import MODEL, write_evaluation
 from slidegate.steps import data
 from slidegate.steps.frozen import fetched, score_frozen
+from slidegate.steps.plan import for_people
 from slidegate.steps.verdicts import CohortEvaluation, Evaluation
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
@@ -39,8 +40,7 @@ def evaluate(study: Study, workspace: Workspace, model: str | None) -> Evaluatio
     progress.report(_ACTIVITY)
     target = workspace.reports / "evaluation"
     shutil.rmtree(target, ignore_errors=True)
-    shown = slides.drop(columns=["tiles", "slide_checksum", "input_key"])
-    export_csv(shown, target / "predictions.csv")
+    export_csv(for_people(slides), target / "predictions.csv")
     compared, cohorts = [], {}
     for name, own in slides.groupby("cohort"):
         new = own[(own["status"] == OK) & ~own["seen"]]

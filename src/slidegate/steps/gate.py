@@ -10,10 +10,10 @@ from slidegate.evaluation.gate import judge
 from slidegate.evaluation.verdict import Verdict
 from slidegate.files import code_version, file_digest, key_of, write_text
 from slidegate.reports.model_card import model_card
-from slidegate.steps.champion import rival_of, score_champion
+from slidegate.steps.champion import Opposition, rival_of, score_champion
 from slidegate.steps.looks import models_scored
 from slidegate.steps.packaging import fingerprints
-from slidegate.steps.plan import Ensemble, plan_sweep
+from slidegate.steps.plan import Ensemble, for_people, plan_sweep
 from slidegate.steps.promote import conditions
 from slidegate.steps.results import AuditResult, Sweep
 from slidegate.steps.tissue_result import TissueResult
@@ -72,7 +72,8 @@ def _judged(
     sweep = Sweep.read(workspace)
     candidate = plan_sweep(study, workspace)[sweep.candidate]
     rival = rival_of(candidate.weights_key, store.registry, study)
-    verdict, is_final = _verdict(candidate, store, rival, study, workspace)
+    opposition = score_champion(store.registry, rival, study, workspace) if rival else Opposition()
+    verdict = _verdict(candidate, opposition, study, workspace)
     scored = models_scored(store, study.named("external"))
     card = model_card(
         study,
@@ -86,7 +87,8 @@ def _judged(
     )
     write_text(_card_file(workspace), card)
     return GateResult(
-        key=key if is_final else "",
+        key="" if opposition.obstacle else key,  # An obstacle may pass, so it is tried again.
+        cause=opposition.cause,
         run_id=sweep.run_id,
         candidate=sweep.candidate,
         verdict=verdict,
@@ -96,26 +98,20 @@ def _judged(
 
 
 def _verdict(
-    candidate: Ensemble, store: Store, rival: Version | None, study: Study, workspace: Workspace
-) -> tuple[Verdict, bool]:
-    """Also says whether the same inputs would give it again: an obstacle may pass."""
+    candidate: Ensemble, opposition: Opposition, study: Study, workspace: Workspace
+) -> Verdict:
     slides = candidate.external(study.named("external"))
     slides["seen"] = fingerprints(candidate).covers(slides)
-    shown = slides.drop(columns=["tiles", "slide_checksum", "input_key"])
-    export_csv(shown, workspace.reports / "gate" / "predictions.csv")
-    champion, remarks = (
-        score_champion(store.registry, rival, study, workspace) if rival else (None, [])
-    )
-    obstacle = " ".join(remarks) if champion is None else ""
+    export_csv(for_people(slides), workspace.reports / "gate" / "predictions.csv")
     verdict = judge(
         study.gate,
         slides,
         candidate.decider,
         max_failed_share=study.evaluation.max_failed_share,
-        champion=champion,
-        obstacle=obstacle,
+        champion=opposition.champion,
+        obstacle=opposition.obstacle,
     )
-    return verdict.model_copy(update={"notes": [] if obstacle else remarks}), not obstacle
+    return verdict.model_copy(update={"notes": list(opposition.notes)})
 
 
 def _card_file(workspace: Workspace) -> Path:

@@ -11,10 +11,11 @@ from typing import Self
 import pandas as pd
 
 from slidegate import progress
+from slidegate.backends import s3
 from slidegate.backends.pyfunc import fetch_packaged
 from slidegate.backends.s3 import SlideCache
 from slidegate.cohorts.tables import export_csv
-from slidegate.errors import InputError, SlidegateError
+from slidegate.errors import InputError
 from slidegate.files import code_version, file_digest, key_of, write_text
 from slidegate.inference.isolated import IsolatedModel, Request, early_worker
 from slidegate.inference.results import Row, failed, patient_table, slide_table
@@ -119,7 +120,7 @@ class OpenModel:
         with ExitStack() as stack:
             try:
                 path = stack.enter_context(slide.file.locate())
-            except SlidegateError as error:
+            except s3.UnusableObjectError as error:
                 return failed("unreadable", str(error))
             report = None
             if out and options.heatmaps:

@@ -93,6 +93,10 @@ def with_bags(slides: pd.DataFrame, index: pd.DataFrame) -> pd.DataFrame:
     return slides.join(index[_BAG_COLUMNS].set_axis(slides.index))
 
 
+def for_people(slides: pd.DataFrame) -> pd.DataFrame:
+    return slides.drop(columns=[name for name in _BAG_COLUMNS if name != "status"])
+
+
 def plan_sweep(study: Study, workspace: Workspace) -> dict[str, Ensemble]:
     labels = labelled_slides(study, workspace)
     index, splits = load_csv(workspace.feature_index), load_csv(workspace.splits)

@@ -15,7 +15,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from slidegate import progress
 from slidegate.errors import InputError, SlidegateError
 from slidegate.files import code_version
-from slidegate.steps import relay, shared_stores
+from slidegate.steps import data, relay, shared_stores, train
 from slidegate.study.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -32,9 +32,9 @@ def pod_lock(workspace: Workspace) -> BaseFileLock:
 def work(workspace: Workspace, step: Callable[[Workspace], object]) -> None:
     with shared_stores.turn(workspace, "work"), shared_stores.known_checksums(workspace):
         step(workspace)
-        if step.__name__ == "embed":
+        if step is data.embed:
             shared_stores.keep_features(workspace)
-        elif step.__name__ == "train":
+        elif step is train.train:
             _score_external_cohorts(workspace)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from slidegate import progress
 from slidegate.backends import kuberay, ray_jobs
 from slidegate.privacy import SWITCHES
-from slidegate.steps import data, ray_driver, relay, shared_stores
+from slidegate.steps import data, ray_driver, relay, shared_stores, tissue
 from slidegate.steps.feature_sets import feature_sets
 from slidegate.steps.slide_jobs import slide_jobs
 from slidegate.steps.submission import Submission
@@ -37,7 +37,7 @@ def _needs_ray(step: Callable[[Workspace], object], workspace: Workspace) -> boo
     study = workspace.resolved_study()
     if step is data.embed:
         return _has_slides_to_embed(study, workspace)
-    return not (step.__name__ == "train_classifier" and study.tissue and study.tissue.model)
+    return not (step is tissue.train_classifier and study.tissue and study.tissue.model)
 
 
 def _has_slides_to_embed(study: Study, workspace: Workspace) -> bool:
@@ -68,7 +68,7 @@ def _run_job(step: Callable[[Workspace], object], workspace: Workspace, cluster:
         image_pull_secrets=list(filter(None, [cluster.image_pull_secret])),
         entrypoint=entrypoint,
         environment=environment,
-        secrets=list(filter(None, [cluster.mlflow.secret, cluster.s3.secret])),
+        secrets=list(filter(None, [cluster.mlflow.secret, cluster.s3.secret, cluster.hub_secret])),
         volume_claim=cluster.volume.claim,
         mount_path=cluster.volume.path,
         workers=ray.workers,

@@ -14,6 +14,7 @@ from slidegate.backends import s3
 from slidegate.backends.ray import require_room
 from slidegate.cohorts.tables import require_table
 from slidegate.errors import InputError
+from slidegate.files import code_version
 from slidegate.steps.stored import Stored
 from slidegate.study.base import problems_of
 from slidegate.study.cluster import Cluster, Kubeflow
@@ -27,7 +28,7 @@ _FILE = "submission.json"
 
 class Submission(Stored):
     slidegate: str
-    """The version that sent it."""
+    """The release and the code that sent it."""
     address: str
     """Its own folder on S3."""
     cluster: Cluster
@@ -41,7 +42,7 @@ class Submission(Stored):
 
     @classmethod
     def fetch(cls, address: str) -> Self:
-        sent, own = s3.read_object(f"{address}/{_FILE}"), version("slidegate")
+        sent, own = s3.read_object(f"{address}/{_FILE}"), _release()
         remedy = "Build the image from the code that you submit with."
         if (sender := json.loads(sent).get("slidegate")) != own:
             raise InputError(f"The image has Slidegate {own}, and you have {sender}. {remedy}")
@@ -91,12 +92,17 @@ def prepare(
             settings = with_value(settings, key, value)
     name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
     return Submission(
-        slidegate=version("slidegate"),
+        slidegate=_release(),
         address=f"{cluster.s3.prefix}/submissions/{study.name}/{name}",
         cluster=cluster.model_copy(update={"kubeflow": Kubeflow(url=cluster.kubeflow.url)}),
         study=Study.model_validate(settings),
         tables=list(tables),
     ), tables
+
+
+def _release() -> str:
+    """With the code's hash: an edited checkout has the number of the image that it outgrew."""
+    return f"{version('slidegate')}+{code_version()[:8]}"
 
 
 def _require_room(study: Study, cluster: Cluster) -> None:

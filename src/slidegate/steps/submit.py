@@ -7,7 +7,7 @@ from typing import Any
 
 from slidegate import progress
 from slidegate.backends.kubeflow_server import Run, Server, compile_to
-from slidegate.errors import InputError, SlidegateError
+from slidegate.errors import INTERRUPTED, InputError, SlidegateError
 from slidegate.files import write_text
 from slidegate.steps.cluster_runs import ClusterRun, DryRun
 from slidegate.steps.journal import Journal
@@ -19,7 +19,6 @@ from slidegate.study.workspace import Workspace
 
 _POLL_SECONDS = 5
 _OUTAGE_SECONDS = 300
-_INTERRUPTED = 130
 
 
 def dry_run(study: Study, workspace: Workspace, cluster: Cluster, pipeline: Any) -> DryRun:
@@ -72,7 +71,7 @@ def wait(study: Study, workspace: Workspace, cluster: Cluster, run_id: str | Non
             time.sleep(_POLL_SECONDS)
     except KeyboardInterrupt:
         last = _described(run, journal, workspace, cluster)
-        return last.model_copy(update={"exit_code": _INTERRUPTED})
+        return last.model_copy(update={"exit_code": INTERRUPTED})
 
 
 def cancel(study: Study, cluster: Cluster, run_id: str | None) -> ClusterRun:

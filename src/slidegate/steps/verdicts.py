@@ -15,6 +15,8 @@ class GateResult(Stored):
     run_id: str
     candidate: str
     verdict: Verdict
+    cause: str = ""
+    """Why the champion could not be scored."""
     challenged: int | None
     """The champion when the verdict was reached."""
     models_scored: dict[str, int]

@@ -1,7 +1,7 @@
 """The cluster file. It names secrets, variables and token files, and never holds a password."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -52,10 +52,7 @@ class Server(Section):
     url: Address
     """As this machine reaches it."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_url(cls, data: Any) -> Any:
-        return {"url": data} if isinstance(data, str) else data
+    shorthand = "url"
 
 
 class Kubeflow(Server):
@@ -121,6 +118,12 @@ class Cluster(Section):
     image_pull_secret: KubernetesName | None = None
     hub_secret: KubernetesName | None = None
     """Holds HF_TOKEN, for an encoder whose weights are gated."""
+
+    @model_validator(mode="after")
+    def _ray_reaches_s3(self) -> Self:
+        if not (self.s3.secret or self.ray.address):
+            raise ValueError("s3.secret is needed: a RayJob's pods have no cloud role of their own")
+        return self
 
     @property
     def home(self) -> Path:

@@ -8,7 +8,7 @@ LMP1 = {"labels": "lmp1"}
 
 def table(header, *rows):
     return "\n".join(
-        [f"patient,slide,{header}", *(f"P{n},s{n:03},{r}" for n, r in enumerate(rows))]
+        [f"patient,slide,{header}", *(f"P{n:03},s{n:03},{r}" for n, r in enumerate(rows))]
     )
 
 
@@ -41,7 +41,7 @@ def test_a_missing_factor_gives_a_label_only_where_the_other_decides_it(study):
 
 def test_columns_can_be_named_and_rows_masked(study):
     columns = {"lmp1_proportion": "Cells", "lmp1_intensity": "Strength"}
-    mask = [{"task": "lmp1", "where": {"patient_id": "P1"}, "reason": "Stain failed."}]
+    mask = [{"task": "lmp1", "where": {"patient_id": "P001"}, "reason": "Stain failed."}]
     found = labels(study, "Cells,Strength", "90,3", "900,3", columns=columns, mask=mask)
     assert found == ["positive", ""]
 

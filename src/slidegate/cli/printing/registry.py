@@ -26,7 +26,7 @@ def _(result: GateResult) -> None:
         table(["rule", "estimate", "95% bound", "patients", ""], rows)
     for line in [*(f"{r.rule}: {r.reason}." for r in verdict.rules if r.reason), *verdict.reasons]:
         say(line)
-    for note in verdict.notes:
+    for note in filter(None, [result.cause, *verdict.notes]):
         say(note, "yellow")
     for name, count in result.models_scored.items():
         say(f"Models scored on {name} so far: {count}.", "dim")
