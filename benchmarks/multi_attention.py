@@ -32,7 +32,7 @@ from slidegate.training.loop import Trainer
 
 MODEL = {"name": "multi_attention", "width": 128}
 TRAINING = {"epochs": 30, "batch_size": 8, "learning_rate": 1e-3, "feature_dropout": 0.1}
-TRAINING |= {"patience": None}
+TRAINING |= {"tolerance": None}
 BAGS, TILES, FEATURES, FOLDS = 101, 5000, 1280, 3
 
 
@@ -44,7 +44,7 @@ def correct_in_fold(path: Path, repeat: int, fold: int) -> tuple[int, int]:
     bags = [instances[owners == bag] for bag in np.unique(owners)]
     is_test = data["test_fold"][repeat] == fold
     train, test = ([bags[n] for n in np.flatnonzero(side)] for side in (~is_test, is_test))
-    fitted = fit_bags(train, labels[~is_test], model=MODEL, training=TRAINING)
+    fitted = fit_bags(train, labels[~is_test], model=MODEL, training=TRAINING, validation=0.1)
     means = np.array([bag.mean(axis=0) for bag in bags])
     logistic = make_pipeline(StandardScaler(), LogisticRegressionCV(max_iter=1000))
     baseline = logistic.fit(means[~is_test], labels[~is_test]).predict(means[is_test])

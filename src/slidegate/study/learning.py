@@ -113,8 +113,8 @@ class Training(Section):
     """Over which the learning rate rises."""
     patience: PositiveInt | None = 4
     """Stop after this many epochs that are not kept. `null` never stops early."""
-    tolerance: Share = 0.015
-    """The last epoch whose validation AUROC is this close to the highest is the one kept."""
+    tolerance: Share | None = 0.015
+    """The last epoch this close to the best validation AUROC is kept. `null` keeps the last."""
     feature_dropout: Share = 0.5
     """Share of input features that are hidden in each training step."""
     averaging_epochs: NonNegativeFloat = 2.0

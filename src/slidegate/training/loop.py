@@ -91,7 +91,8 @@ class Trainer:
             record.history.append(metrics)
             # On a few dozen patients the highest score is mostly luck, and tends to come too early.
             highest = max(past["validation/auroc"] for past in record.history)
-            if scores["auroc"] >= highest - self.settings.tolerance:
+            tolerance = self.settings.tolerance
+            if tolerance is None or scores["auroc"] >= highest - tolerance:
                 record.best_epoch = epoch
                 record.best_weights = copy.deepcopy(self.averaged.state_dict())
             if saved and self.team.leads:
