@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -49,13 +50,18 @@ def read_attributes(path: Path) -> dict[str, Any]:
         return {}
 
 
+@lru_cache(maxsize=200_000)
+def _layout_of(path: Path, _modified: int) -> dict[str, tuple[int, Any, tuple[int, ...]]]:
+    """Remembered, since every trial of a sweep opens the same bags."""
+    with h5py.File(path, "r", locking=False) as file:
+        return {name: (d.id.get_offset(), d.dtype, d.shape) for name, d in file.items()}
+
+
 class StoredBag:
     """A bag file that is mapped into memory on each use, so that a cohort takes up none."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        with h5py.File(path, "r", locking=False) as file:
-            self._layout = {n: (d.id.get_offset(), d.dtype, d.shape) for n, d in file.items()}
+        self._path, self._layout = path, _layout_of(path, path.stat().st_mtime_ns)
 
     def __len__(self) -> int:
         return int(self._layout["features"][2][0])

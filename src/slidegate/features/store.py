@@ -1,6 +1,8 @@
 """The feature store: a folder per set of settings, and in it a bag or a failure per slide."""
 
 import json
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -16,6 +18,7 @@ from slidegate.study.tiles import Tiles
 OK = "ok"
 MISSING = "missing"
 SETTINGS_FILE = "settings.json"
+_NOTES = "entries.json"
 
 
 class Extraction(Section):
@@ -70,6 +73,12 @@ class Entry(Section):
     damaged_tiles: int = 0
     slide_checksum: str = ""
     input_key: str = ""
+    views: int = 1
+    provenance: str = ""
+    """Of an imported bag, as JSON."""
+
+    def serves(self, input_key: str, views: int) -> bool:
+        return self.input_key == input_key and self.views >= views
 
 
 @dataclass(frozen=True)
@@ -85,12 +94,38 @@ class FeatureStore:
     def lookup(self, slide_id: str, input_key: str, views: int = 1) -> Entry | None:
         """Return what an earlier run made of this very input, if anything."""
         stored = read_attributes(self.bag(slide_id))
-        if stored.get("input_key") == input_key and stored["views"] >= views:
-            return entry_of(slide_id, stored)
+        if stored and (entry := entry_of(slide_id, stored)).serves(input_key, views):
+            return entry
         if (failure := self._failure(slide_id)).exists():
             entry = Entry.model_validate_json(failure.read_bytes())
             return entry if entry.input_key == input_key else None
         return None
+
+    def lookup_all(self, wanted: Iterable[tuple[str, str, int]]) -> dict[str, Entry]:
+        """`lookup` for each slide id, input key and number of views."""
+        noted = self._noted()
+        found = (
+            noted[name]
+            if name in noted and noted[name].serves(key, views)
+            else self.lookup(name, key, views)
+            for name, key, views in wanted
+        )
+        return {entry.slide_id: entry for entry in found if entry}
+
+    def _noted(self) -> dict[str, Entry]:
+        """Of the bags that are as `note` last saw them. Opening each takes far longer."""
+        path = self.folder / _NOTES
+        notes = json.loads(path.read_bytes()) if path.exists() else {}
+        return {
+            name: Entry.model_construct(**fields)
+            for name, (stamp, fields) in notes.items()
+            if stamp == self._stamp(name)
+        }
+
+    def note(self, entries: Iterable[Entry]) -> None:
+        bags = {entry.slide_id: entry for entry in entries if entry.status == OK}
+        notes = {name: (self._stamp(name), vars(e)) for name, e in (self._noted() | bags).items()}
+        write_text(self.folder / _NOTES, json.dumps(notes))
 
     def remember_failure(self, entry: Entry) -> None:
         # An unreadable slide may be a passing fault of the disk or network, so it is tried again.
@@ -103,10 +138,17 @@ class FeatureStore:
     def settings(self) -> dict[str, Any]:
         return dict(json.loads((self.folder / SETTINGS_FILE).read_bytes()))
 
+    def _stamp(self, slide_id: str) -> str:
+        try:
+            status = os.stat(f"{self.folder}/{slide_id}.h5")  # noqa: PTH116  Three times as fast.
+        except FileNotFoundError:
+            return ""
+        return f"{status.st_size}:{status.st_mtime_ns}"
+
     def _failure(self, slide_id: str) -> Path:
         return self.folder / "failed" / f"{slide_id}.json"
 
 
 def entry_of(slide_id: str, attributes: dict[str, Any]) -> Entry:
-    names = ("tiles", "damaged_tiles", "slide_checksum", "input_key")
+    names = attributes.keys() & Entry.model_fields.keys()
     return Entry(slide_id=slide_id, status=OK, **{name: attributes[name] for name in names})

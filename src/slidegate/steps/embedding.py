@@ -61,7 +61,8 @@ def index_features(
         for together in passes.values():
             views = together[0].views
             asked = [replace(job, views=views) if job.cohort in internal else job for job in jobs]
-            entries |= {own: _stored_entries(own, asked) for own in together}
+            wanted = [(job.slide_id, job.input_key, job.views) for job in asked]
+            entries |= {own: own.store.lookup_all(wanted) for own in together}
             made += _bring_up_to_date(
                 {own: entries[own] for own in together}, asked, workspace, cluster
             )
@@ -69,8 +70,10 @@ def index_features(
     absent = Entry(slide_id="", status=MISSING, reason="No file matches this row.")
     tables = []
     for own in sets:
-        rows = [entries[own].get(slide_id, absent).model_dump() for slide_id in labels["slide_id"]]
-        table = pd.DataFrame(rows, labels.index).assign(slide_id=labels["slide_id"])
+        own.store.note(entries[own].values())
+        rows = [vars(entries[own].get(slide_id, absent)) for slide_id in labels["slide_id"]]
+        table = pd.DataFrame(rows, labels.index).drop(columns=["views", "provenance"])
+        table = table.assign(slide_id=labels["slide_id"])
         tables.append(labels[["cohort"]].assign(features=own.key).join(table))
     index = pd.concat(tables)
     good, failed = (index["status"] == OK).sum(), (~index["status"].isin([OK, MISSING])).sum()
@@ -97,11 +100,6 @@ def _require_enough(index: pd.DataFrame, study: Study) -> None:
             )
 
 
-def _stored_entries(features: FeatureSet, jobs: list[SlideJob]) -> dict[str, Entry]:
-    found = (features.store.lookup(job.slide_id, job.input_key, job.views) for job in jobs)
-    return {entry.slide_id: entry for entry in found if entry}
-
-
 def _bring_up_to_date(
     entries: dict[FeatureSet, dict[str, Entry]],
     jobs: list[SlideJob],
@@ -120,7 +118,11 @@ def _bring_up_to_date(
         _require_unchanged(due, workspace)
         new: Iterator[list[Entry]]
         if first.extraction is None:
-            present = [job for job in jobs if job.slide_id in entries[first]]
+            present = [
+                (job, entries[first][job.slide_id])
+                for job in jobs
+                if job.slide_id in entries[first]
+            ]
             new = ([entry] for entry in import_slides(first, due, present))
         else:
             new = _embed(sets, due, cluster)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from slidegate.errors import InputError
-from slidegate.features.bags import read_attributes, write_bag
+from slidegate.features.bags import write_bag
 from slidegate.features.imports import Provenance, import_features, require_alike
 from slidegate.features.store import Entry, entry_of
 from slidegate.slides.problems import SlideProblem
@@ -13,15 +13,14 @@ from slidegate.steps.slide_jobs import SlideJob
 
 
 def import_slides(
-    features: FeatureSet, due: list[SlideJob], present: list[SlideJob]
+    features: FeatureSet, due: list[SlideJob], present: list[tuple[SlideJob, Entry]]
 ) -> Iterator[Entry]:
     store, agreed = features.store, features.declared
     assert agreed is not None
-    for job in present:
-        stored = Provenance.model_validate_json(
-            read_attributes(store.bag(job.slide_id))["provenance"]
-        )
-        agreed = _checked(agreed, stored, job)
+    # Bags that say the same of themselves need one check.
+    kinds = {(entry.provenance, job.declared): job for job, entry in reversed(present)}
+    for (stored, _), job in kinds.items():
+        agreed = _checked(agreed, Provenance.model_validate_json(stored), job)
     for job in due:
         identity = {"slide_checksum": job.checksum, "input_key": job.input_key}
         try:

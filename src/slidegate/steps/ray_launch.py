@@ -44,12 +44,14 @@ def _has_slides_to_embed(study: Study, workspace: Workspace) -> bool:
     """Also fetches the encoders' weights, so that a gated one fails before a GPU is asked for."""
     jobs, internal = slide_jobs(study, workspace), study.named("internal")
     return any(
-        not own.store.lookup(
-            job.slide_id, job.input_key, own.views if job.cohort in internal else 1
+        len(
+            own.store.lookup_all(
+                (j.slide_id, j.input_key, own.views if j.cohort in internal else 1) for j in jobs
+            )
         )
+        < len(jobs)
         for own in set(feature_sets(study, workspace).values())
         if own.extraction
-        for job in jobs
     )
 
 

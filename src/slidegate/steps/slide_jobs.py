@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,11 +40,11 @@ class SlideJob:
     cache: SlideCache
     views: int = 1
 
-    @property
+    @cached_property
     def checksum(self) -> str:
         return combined_checksum({file.checksum for file in self.files})
 
-    @property
+    @cached_property
     def input_key(self) -> str:
         context = [file.checksum for file in self.files if file.is_context]
         return key_of(self.checksum, self.mpp, *context)
