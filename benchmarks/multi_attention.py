@@ -133,7 +133,7 @@ def speed(epochs: int) -> None:
         for number, size in enumerate(random.integers(TILES // 2, 3 * TILES // 2, BAGS)):
             write_bag(folder / f"{number}.h5", {"features": pool[number : number + size]}, {})
             np.save(folder / f"X/{number}.npy", pool[number : number + size].astype(np.float32))
-            np.save(folder / f"Y/{number}.npy", labels[number : number + 1].astype(np.float32))
+            np.save(folder / f"Y/{number}.npy", np.float32(labels[number]))
         an_epoch = {}
         for name, run in (("slidegate", our_fold), ("torchmil", their_fold)):
             started, spans = time.perf_counter(), []

@@ -26,7 +26,7 @@ def classifier_of(path, others, tumour, mpp):
     pinned, weights = pin_encoder("resnet18")
     size = tumour.shape[1]
     encoder = TileEncoder(pinned, weights, size=size, exact=True)
-    features = encoder(np.concatenate([others, tumour]))[0].double()
+    features = encoder(np.concatenate([others, tumour]))[0].double().cpu()
     truth = torch.eye(2)[[0] * len(others) + [1] * len(tumour)].double()
     weight = (features.pinverse() @ truth).T.float().contiguous()
     head = {f"{HEAD}.weight": weight, f"{HEAD}.bias": torch.zeros(2)}

@@ -11,7 +11,7 @@ tissue:
 split: {folds: 3}
 tiles: {size: 64, mpp: 1.0, keep: tumour, limit: null}
 encoder: efficientnet_b0
-model: {name: multi_attention, width: 128}
+model: {name: multi_attention, width: 128, dropout: 0}
 training: {epochs: 10, batch_size: 1, learning_rate: 0.0003, feature_dropout: 0, tolerance: null}
 gate: # So few patients can show a new model to be as good as the champion only within a wide margin.
   - {cohort: external, task: lmp1, metric: auroc, at_least: 0.70, margin: 0.25}

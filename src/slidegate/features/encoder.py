@@ -47,7 +47,11 @@ class TileEncoder:
         """Map RGB tiles (B, H, W, 3) to float16 features (views, B, D), left on the device."""
         pixels = torch.as_tensor(tiles).to(self.device, non_blocking=True)
         normalised = torch.addcmul(self._shift, pixels, self._scale).to(self._storage)
-        with torch.autocast(self.device.type, self.dtype, enabled=self._storage != self.dtype):
+        with (
+            torch.autocast(self.device.type, self.dtype, enabled=self._storage != self.dtype),
+            # By default, a GPU rounds the inputs of float32 convolutions to 10 bits.
+            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+        ):
             features = [self._network(_view(normalised, view)) for view in range(views)]
         return torch.stack(features).half()
 

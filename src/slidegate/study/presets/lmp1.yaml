@@ -28,7 +28,7 @@ tissue:
 split: {folds: 3}
 tiles: {size: 224, mpp: 0.5, keep: tumour, limit: null}
 encoder: efficientnet_b0
-model: {name: multi_attention, width: 128}
+model: {name: multi_attention, width: 128, dropout: 0}
 # A hundred patients leave too few to choose an epoch by, so the last is kept. With several hundred,
 # delete `tolerance`.
 training: {epochs: 20, batch_size: 1, learning_rate: 0.0001, feature_dropout: 0, tolerance: null}
