@@ -1,5 +1,7 @@
 """Ending tidily. Slurm and Kubernetes end a job with SIGTERM, which we take for Ctrl-C."""
 
+import atexit
+import gc
 import os
 import signal
 import threading
@@ -12,6 +14,11 @@ COMMAND_VARIABLE = "SLIDEGATE_COMMAND"
 
 def interrupt_on_sigterm() -> None:
     signal.signal(signal.SIGTERM, _interrupt)
+
+
+def exit_quickly() -> None:
+    """At exit, the collector would search the libraries' objects in vain: 0.4 s in each step."""
+    atexit.register(gc.freeze)
 
 
 def end_with_the_command() -> None:

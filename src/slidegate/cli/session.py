@@ -15,7 +15,7 @@ from slidegate.cli.printing import kubeflow, registry, steps  # noqa: F401
 from slidegate.cli.printing.console import show
 from slidegate.cli.terminal import showing_progress
 from slidegate.errors import INTERRUPTED, AuditError, SlidegateError, remedy_for
-from slidegate.interrupts import COMMAND_VARIABLE, interrupt_on_sigterm
+from slidegate.interrupts import COMMAND_VARIABLE, exit_quickly, interrupt_on_sigterm
 from slidegate.privacy import stay_private
 from slidegate.steps.relay import explained
 from slidegate.steps.results import AuditResult
@@ -46,6 +46,7 @@ class Session:
 def reporting_failures(as_json: bool, workspace: Workspace | None = None) -> Iterator[None]:
     stay_private()
     interrupt_on_sigterm()
+    exit_quickly()
     try:
         yield
     except KeyboardInterrupt:

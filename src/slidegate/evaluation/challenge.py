@@ -57,7 +57,7 @@ def judge_difference(
     elif (fewest := support(rule, ours, classes)) < MIN_PATIENTS:
         reason = f"a class that it needs has {fewest} of the {MIN_PATIENTS} patients required"
     elif limit < -rule.margin:
-        reason = "these patients cannot rule out that it is worse by more than the rule's `margin`"
+        reason = "these patients cannot rule out that it is worse by more than the margin"
     else:
         outcome, reason = "pass", ""
     return RuleResult(

@@ -8,7 +8,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from slidegate.errors import AuditError, InputError, NotPassedError, SlidegateError, remedy_for
 from slidegate.files import write_text
-from slidegate.interrupts import end_with_the_command, interrupt_on_sigterm
+from slidegate.interrupts import end_with_the_command, exit_quickly, interrupt_on_sigterm
 from slidegate.study.workspace import Workspace
 
 P = ParamSpec("P")
@@ -23,6 +23,7 @@ def call(
     """Run a step in a child process, and leave the reason if it fails."""
     interrupt_on_sigterm()
     end_with_the_command()
+    exit_quickly()
     workspace = Workspace.at(study)
     try:
         with explained(workspace):
