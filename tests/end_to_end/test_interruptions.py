@@ -94,3 +94,19 @@ def title(process):
         return " ".join(process.cmdline())
     except psutil.Error:
         return ""
+
+
+@pytest.mark.long
+def test_kill_9_on_the_command_alone_leaves_no_process(study):
+    shutil.rmtree(study / "data/features")
+    with started(command("run", study)) as process:
+        wait_until(lambda: bag_times(study), process)
+        family = process.children(recursive=True)
+        names = [title(member) for member in family]
+        process.kill()
+        _, alive = psutil.wait_procs(family, timeout=30)
+        left = [title(member) for member in alive if title(member)]
+        for member in alive:
+            member.kill()
+    assert any("raylet" in name for name in names)
+    assert left == []

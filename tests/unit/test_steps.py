@@ -1,18 +1,24 @@
 """Decisions that the steps make, without starting Ray or MLflow."""
 
+import errno
+import shutil
 from pathlib import PurePosixPath
 from types import SimpleNamespace
 
 import pandas as pd
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slidegate.backends.ray import Cluster, WorkerError
+from slidegate.backends.ray import Cluster, WorkerError, _plain
+from slidegate.errors import SlidegateError
 from slidegate.features.store import Entry
 from slidegate.slides.formats import find_slides, slide_files
 from slidegate.steps import embedding
 from slidegate.steps.packaging import fingerprints
+from slidegate.steps.relay import explained
 from slidegate.steps.sources import _group_into_slides
+from slidegate.study.workspace import Workspace
 from tests.support.slides import tissue, write_dicom
 
 
@@ -83,3 +89,18 @@ def test_a_buckets_objects_group_into_slides_as_a_folders_files_do(tmp_path):
     grouped = _group_into_slides([PurePosixPath(key) for key in keys])
     assert {slide: set(map(str, files)) for slide, files in grouped.items()} == local
     assert len(local) == 4
+
+
+def test_a_full_disk_is_named_whatever_error_it_caused(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=4096))
+    with pytest.raises(SlidegateError, match="No space left"), explained(Workspace(tmp_path)):
+        raise SlidegateError("The embed stage failed.")
+
+
+def test_a_worker_that_cannot_write_is_no_slides_fault():
+    def raised(cause):
+        return _plain(SimpleNamespace(cause=cause))
+
+    assert type(raised(OSError(errno.ENOSPC, ""))) is SlidegateError
+    assert type(raised(RuntimeError("CUDA out of memory"))) is SlidegateError
+    assert type(raised(ValueError("an odd tile"))) is WorkerError

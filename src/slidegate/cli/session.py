@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -95,7 +96,10 @@ def session(
                 stack.enter_context(FileLock(workspace.state / "lock", timeout=0))
             except Timeout:
                 raise SlidegateError(f"Another command is working in {workspace.folder}.") from None
-        stack.enter_context(showing_progress(workspace.log))
+        log = workspace.log
+        if not os.access(workspace.folder, os.W_OK):  # A colleague's study can still predict.
+            log = Path(stack.enter_context(tempfile.TemporaryDirectory()), log.name)
+        stack.enter_context(showing_progress(log))
         stack.enter_context(explained(workspace))
         yield Session(workspace, study, settings)
 

@@ -1,9 +1,11 @@
 """Carries a failure from a step's process to the command that started it."""
 
+import errno
 import json
+import shutil
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Concatenate, ParamSpec, TypeVar
 
 from slidegate.errors import AuditError, InputError, NotPassedError, SlidegateError, remedy_for
@@ -14,6 +16,7 @@ from slidegate.study.workspace import Workspace
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_FULL_BYTES = 2**20
 _KINDS = (AuditError, InputError, NotPassedError, SlidegateError)
 
 
@@ -39,13 +42,17 @@ def explained(workspace: Workspace) -> Iterator[None]:
     """Turn any failure into one line for the user. The traceback of a surprise goes to the log."""
     try:
         yield
-    except SlidegateError:
+    except (InputError, NotPassedError):
         raise
     except Exception as error:
-        with suppress(OSError):
-            traceback.print_exc()
-        if remedy := remedy_for(error):
+        # A full disk shows as many errors, and a child cannot even leave its reason on one.
+        is_full = shutil.disk_usage(workspace.folder).free < _FULL_BYTES
+        cause = OSError(errno.ENOSPC, "", str(workspace.folder)) if is_full else error
+        if remedy := remedy_for(cause):
             raise SlidegateError(remedy) from error
+        if isinstance(error, SlidegateError):
+            raise
+        traceback.print_exc()
         raise SlidegateError(f"{type(error).__name__}: {error}. See {workspace.log}.") from error
 
 
