@@ -14,7 +14,7 @@ from slidegate.backends.kuberay_spec import manifest
 from slidegate.errors import InputError, SlidegateError
 from slidegate.files import code_version, write_text
 from slidegate.progress import EVENTS_VARIABLE
-from slidegate.steps import pods, ray_driver, ray_launch, shared_stores
+from slidegate.steps import data, pods, ray_driver, ray_launch, shared_stores
 from slidegate.steps.submission import prepare
 from slidegate.study.cluster import load_cluster
 from slidegate.study.loading import load_study
@@ -141,7 +141,7 @@ def runs(tmp_path):
     return workspaces
 
 
-def test_a_run_keeps_its_own_bag_when_another_has_another_slide_of_that_name(runs):
+def test_a_run_keeps_its_own_bag_when_another_has_another_slide_of_that_name(runs, monkeypatch):
     one, two = runs
 
     def embedding(bags):
@@ -153,7 +153,8 @@ def test_a_run_keeps_its_own_bag_when_another_has_another_slide_of_that_name(run
 
     for workspace, bags in ((one, {"a.h5": "first", "b.h5": "common"}), (two, {"a.h5": "second"})):
         shared_stores.open_features(workspace)
-        ray_driver.work(workspace, embedding(bags))
+        monkeypatch.setattr(data, "embed", embedding(bags))
+        ray_driver.work(workspace, data.embed)
     shared_stores.open_features(one)  # As a retry would.
     assert [(run.features / "key/a.h5").read_text() for run in runs] == ["first", "second"]
     assert (one.features / "key/b.h5").samefile(two.features / "key/b.h5")

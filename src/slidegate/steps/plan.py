@@ -165,4 +165,4 @@ def _scored_once(trial: Trial, slides: pd.DataFrame) -> pd.DataFrame:
 
 
 def _load_predictions(path: Path) -> pd.DataFrame:
-    return pd.read_csv(path, dtype={"slide_id": str}, na_filter=False, float_precision="round_trip")
+    return pd.read_csv(path, dtype={"slide_id": str}, na_filter=False)
