@@ -33,8 +33,9 @@ test: install $(MINIO)
 test-unit: install $(MINIO)
 	$(BIN)/pytest tests/unit
 
+# One at a time, since these fill both cores.
 test-long: install $(MINIO)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 10 -m long --ignore tests/cluster
+	$(BIN)/pytest --durations 10 -m long --ignore tests/cluster
 
 test-cluster: install $(MINIO) $(CLUSTER_TOOLS)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10 tests/cluster

@@ -11,7 +11,7 @@ from slidegate.backends.pyfunc import mlflow_settings_kept
 from slidegate.slides.writing import write_slide
 from tests.support.studies import registry, slidegate
 
-pytestmark = [pytest.mark.long, pytest.mark.xdist_group("lmp1")]
+pytestmark = pytest.mark.long
 
 
 @pytest.fixture(scope="module")

@@ -35,7 +35,7 @@ def test_the_manuals_commands_run(first_run, study, tmp_path):
     shutil.copy(next(first_run.slides.glob("external/*")), tmp_path / "new-slides")
     shutil.copytree(next(study.glob("mlartifacts/models/*/artifacts")), tmp_path / "champion")
     nowhere = dict.fromkeys(["kubeflow", "mlflow", "s3"], "http://127.0.0.1:1")
-    cluster = nowhere | {"image": "slidegate", "volume": {"path": str(first_run.slides)}}
+    cluster = nowhere | {"image": "slidegate", "volume": {"path": str(first_run.slides.parents[1])}}
     (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(cluster))
     (tmp_path / "empty").mkdir()
 
