@@ -5,7 +5,7 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -140,6 +140,8 @@ def ray_cluster(address: str | None = None, gpus: int | None = None) -> Iterator
             ray.init(**options)
         except ConnectionError as error:
             raise SlidegateError(f"There is no Ray cluster at {address}.") from error
+        if address is None:
+            stack.enter_context(_ending_the_agents())
         stack.callback(ray.shutdown)
         interrupt_on_sigterm()  # Ray has put a handler of its own in place.
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -161,6 +163,23 @@ def private_home(folder: Path) -> Path:
         if (Path.home() / name).exists():
             (home / name).symlink_to(Path.home() / name)
     return home
+
+
+@contextmanager
+def _ending_the_agents() -> Iterator[None]:
+    """After an interrupt, the helpers of our own Ray node can outlive it by minutes."""
+    import psutil
+
+    agents = []
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):
+            agents += child.children() if child.name() == "raylet" else []
+    try:
+        yield
+    finally:
+        for agent in agents:
+            with suppress(psutil.NoSuchProcess):
+                agent.kill()
 
 
 @contextmanager
