@@ -7,7 +7,7 @@ labels: lmp1
 # For a label of your own, whose column is named like its task:
 # labels: {tasks: {her2: {classes: [negative, positive]}}}
 
-cohorts:
+cohorts: # Put your table and slides at these paths, or change them.
   internal: {role: internal, table: tables/internal.csv, slides: slides/internal}
   # external: {role: external, table: tables/external.csv, slides: slides/external}
 
