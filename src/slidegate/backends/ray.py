@@ -170,7 +170,7 @@ def _ending_the_agents() -> Iterator[None]:
     """After an interrupt, the helpers of our own Ray node can outlive it by minutes."""
     import psutil
 
-    agents = []
+    agents: list[psutil.Process] = []
     for child in psutil.Process().children():
         with suppress(psutil.NoSuchProcess):
             agents += child.children() if child.name() == "raylet" else []
