@@ -27,10 +27,12 @@ ANYWHERE = """\
 -m benchmarks.reading speed {data}/kather2016 --limit 100
 -m benchmarks.reading fidelity {data}/kather2016 --limit 40
 -m benchmarks.reading memory {data}/kather2016
+-m benchmarks.masks
 -m benchmarks.predicting {data}/kather2016 --memory
 -m benchmarks.multi_attention accuracy {data}/mil-benchmarks
 -m benchmarks.multi_attention speed
 examples/mnist_bags.py {data}/mil-benchmarks/mnist_5k.csv.gz
+-m benchmarks.calibration
 -m benchmarks.gate
 -m benchmarks.challenge
 """

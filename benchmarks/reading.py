@@ -23,7 +23,7 @@ import openslide
 
 from benchmarks.slides import CACHE, RECIPES, benchmark_slide
 from slidegate.slides.codecs import over_white
-from slidegate.slides.grid import TilePlan, plan_tiles
+from slidegate.slides.grid import TilePlan, plan_tiles, survey_slide
 from slidegate.slides.opening import open_slide
 from slidegate.slides.pictures import qc_picture
 from slidegate.slides.pyramid import area_average
@@ -151,9 +151,11 @@ def memory(path: Path, tiles: Tiles) -> str:
 
 def _work(path: Path, tiles: Tiles) -> str:
     start = time.process_time()
-    plan = planned(path, tiles)
+    with open_slide(path) as slide:
+        survey = survey_slide(slide, tiles)
+        plan = plan_tiles(slide, tiles, survey)
     planning = time.process_time() - start
-    qc_picture(plan)
+    qc_picture(survey, plan.coords)
     count = sum(1 for _ in with_slidegate(path, plan, threads=4))
     # Not `ru_maxrss`, which a child inherits from the parent that built the slide.
     (peak,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
 from slidegate.features.encoder import TileEncoder
-from slidegate.slides.grid import TilePlan, plan_tiles
+from slidegate.slides.grid import Survey, TilePlan, plan_tiles, survey_slide
 from slidegate.slides.opening import open_slide
+from slidegate.slides.pictures import plain_picture, qc_picture
 from slidegate.slides.problems import SlideProblem
 from slidegate.slides.reading import TileGroup, read_tiles
 from slidegate.slides.units import Integers
@@ -43,10 +45,19 @@ class Embedded:
     """The outcome for one slide: the arrays and attributes of its bag, or a problem."""
 
     slide: SlideInput
+    survey: Survey | None = None
     plan: TilePlan | None = None
     problem: SlideProblem | None = None
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
     attributes: dict[str, Any] = field(default_factory=dict)
+    unmasked: Image.Image | None = None
+    """The picture of a slide that was refused before its survey."""
+
+    def qc_picture(self) -> Image.Image | None:
+        """None if the file could not be decoded."""
+        if self.survey is None:
+            return self.unmasked
+        return qc_picture(self.survey, self.arrays.get("coords"))
 
 
 def decode_slides(
@@ -94,13 +105,17 @@ def _decode(
     with source.locate() as path:
         try:
             with open_slide(path, source.mpp) as slide:
-                outcome.plan = plan_tiles(slide, tiles)
+                outcome.survey = survey_slide(slide, tiles)
                 outcome.attributes |= {"mpp": slide.mpp, "mpp_source": slide.mpp_source}
+                outcome.attributes |= vars(outcome.survey.loss)
+                outcome.plan = plan_tiles(slide, tiles, outcome.survey)
                 images = _images(read_tiles(slide, outcome.plan, threads))
                 for batch in _batched(images, (tiles.size, tiles.size, 3), encoder):
                     yield outcome, batch
         except SlideProblem as problem:
             outcome.problem = problem
+            if outcome.survey is None and problem.status != "unreadable":
+                outcome.unmasked = plain_picture(path)
         except OSError as error:
             outcome.problem = SlideProblem("unreadable", str(error))
     yield outcome, None

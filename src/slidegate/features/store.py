@@ -71,6 +71,9 @@ class Entry(Section):
     reason: str = ""
     tiles: int = 0
     damaged_tiles: int = 0
+    lost_to_ink: float | None = None
+    lost_to_blur: float | None = None
+    """Shares of its tissue. None for a slide that has no mask."""
     slide_checksum: str = ""
     input_key: str = ""
     views: int = 1

@@ -7,6 +7,7 @@ import pandas as pd
 
 from slidegate.evaluation.predictions import Decider
 from slidegate.features.store import OK
+from slidegate.slides.losses import LOSS_COLUMNS
 
 Row = dict[str, Any]
 """A slide's `status` and `reason` and, if it was scored, its scores."""
@@ -20,7 +21,8 @@ def slide_table(decider: Decider, ids: Iterable[str], rows: Iterable[Row]) -> pd
     """Cells are empty where a slide was not scored."""
     numbers = [column for output in decider.outputs for column in decider.columns(output)]
     kinds = dict.fromkeys(["status", *decider.outputs], "str") | dict.fromkeys(numbers, "float")
-    kinds |= {"distance": "float", "unfamiliar": "boolean", "disagrees": "boolean", "reason": "str"}
+    kinds |= {"distance": "float", "unfamiliar": "boolean", "disagrees": "boolean"}
+    kinds |= dict.fromkeys(LOSS_COLUMNS, "float") | {"reason": "str"}
     table = pd.DataFrame(list(rows), columns=list(kinds)).astype(kinds)
     table.insert(0, "slide_id", list(ids))
     return table

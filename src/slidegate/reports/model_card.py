@@ -27,8 +27,9 @@ def model_card(
 ) -> str:
     tiles = variant.tiles
     reads = f"{tiles.keep} tiles of {tiles.size} px at {' and '.join(map(str, tiles.mpp))} µm/px"
-    imported = any(cohort.features for cohort in study.cohorts.values())
-    reads = "imported features" if imported else f"{variant.encoder.name} features of {reads}"
+    reads = f"{variant.encoder.name} features of {reads}"
+    if study.imports_features:
+        reads = "imported features"
     if tiles.keep == "tumour":
         reads += (
             f", as found by {classifier if ':/' in classifier else 'a classifier from a folder'}"

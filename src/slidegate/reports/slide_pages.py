@@ -12,6 +12,7 @@ from PIL import Image
 from slidegate.evaluation.predictions import Decider
 from slidegate.reports import heatmaps
 from slidegate.reports.pages import render
+from slidegate.slides.losses import large_loss
 from slidegate.slides.maps import TileMap
 
 
@@ -38,6 +39,7 @@ def slide_page(
     *,
     facts: Mapping[str, str],
     overview: Image.Image | None = None,
+    mask: Image.Image | None = None,
     tissue: Image.Image | None = None,
     panels: Sequence[Panel] = (),
 ) -> str:
@@ -50,6 +52,8 @@ def slide_page(
         row=row,
         facts=facts,
         overview=overview,
+        mask=mask,
+        loss=large_loss(row),
         tissue=tissue,
         panels=panels,
         colours=colours,
@@ -66,6 +70,7 @@ def index_page(model: str, decider: Decider, slides: pd.DataFrame, links: Mappin
         tasks=diagnosis_first(decider),
         rows=slides.to_dict("records"),
         links=links,
+        large_loss=large_loss,
         percent=_percent,
     )
 

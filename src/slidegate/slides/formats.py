@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path, PurePath
 
-READER_VERSION = 6
+READER_VERSION = 7
 """Part of the feature cache key. Raise it when a change moves any tile or alters any pixel."""
 
 PICTURE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png"})

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from slidegate.slides.losses import TissueLoss
 from slidegate.slides.opening import Slide
 from slidegate.slides.overview import Overview, read_overview
 from slidegate.slides.problems import SlideProblem, too_large
@@ -20,6 +21,20 @@ from slidegate.study.tiles import Tiles
 _MOST_SPOILED = 0.25
 _MOST_GRID_CELLS = 4_000_000
 _STAIN_SAMPLE_TILES = 64
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Where a slide's tissue lies on its grid of tiles. There may be none."""
+
+    overview: Overview
+    mask: TissueMask
+    origin: Integers
+    """Level-0 x, y of the grid's corner."""
+    side: Level0Pixels
+    usable: Mask
+    """(rows, columns) of the grid."""
+    loss: TissueLoss
 
 
 @dataclass(frozen=True)
@@ -41,23 +56,38 @@ class TilePlan:
     stain: StainMap | None
 
 
-def plan_tiles(slide: Slide, tiles: Tiles) -> TilePlan:
+def survey_slide(slide: Slide, tiles: Tiles) -> Survey:
+    """Mask the slide, and judge each tile of its grid."""
     slide.check_open()
     side = tile_side(slide.mpp, tiles)
     origin, columns, rows = _lay_grid(slide, side, tiles)
     overview = read_overview(slide, side)
     mask = find_tissue(overview, tiles.drop)
-    tissue, spoiled = (
-        _shares(overview, part, origin, columns, rows, side) for part in (mask.tissue, mask.spoiled)
+    tissue, spoiled, inked, blurred = (
+        _shares(overview, part, origin, columns, rows, side)
+        for part in (mask.tissue, mask.spoiled, mask.inked, mask.blurred)
     )
-    wanted = (tissue >= tiles.min_tissue) & (spoiled <= _MOST_SPOILED)
-    cells = np.argwhere(wanted | (tiles.min_tissue == 0))[:, ::-1]
+    usable = ((tissue >= tiles.min_tissue) & (spoiled <= _MOST_SPOILED)) | (tiles.min_tissue == 0)
+    lost = ~usable & (tissue + inked + blurred >= tiles.min_tissue)
+    count = max(usable.sum() + lost.sum(), 1)
+    loss = TissueLoss(
+        lost_to_ink=round(float((lost & (inked > blurred)).sum() / count), 3),
+        lost_to_blur=round(float((lost & (blurred >= inked) & (blurred > 0)).sum() / count), 3),
+    )
+    return Survey(overview, mask, origin, side, usable, loss)
+
+
+def plan_tiles(slide: Slide, tiles: Tiles, survey: Survey | None = None) -> TilePlan:
+    """Choose the tiles of the slide's bag. Give its `survey`, if it has been made already."""
+    survey = survey or survey_slide(slide, tiles)
+    origin, side, columns = survey.origin, survey.side, survey.usable.shape[1]
+    cells = np.argwhere(survey.usable)[:, ::-1]
     if not len(cells):
+        cause = f"it loses {survey.loss}" if survey.loss.is_large else "it shows glass or darkness"
         raise SlideProblem(
             "no_tissue",
-            f"No tile is at least {tiles.min_tissue:.0%} tissue: the slide shows only glass, ink, "
-            "blur or darkness. Check that it is a stained brightfield scan, or see "
-            "`tiles.min_tissue` and `tiles.drop`.",
+            f"No tile of the slide is at least {tiles.min_tissue:.0%} clean tissue: {cause}. Look "
+            "at its picture, and see `tiles.min_tissue` and `tiles.drop`.",
         )
 
     ratio = tiles.context_ratio
@@ -76,8 +106,8 @@ def plan_tiles(slide: Slide, tiles: Tiles) -> TilePlan:
         tile_size_level0=side,
         mpp=MicronsPerPixel(slide.mpp * side / tiles.size),
         tissue_tiles=len(cells),
-        overview=overview,
-        mask=mask,
+        overview=survey.overview,
+        mask=survey.mask,
         stain=_fit_stain(slide, cells, origin, side, tiles) if tiles.stain else None,
     )
 
@@ -118,6 +148,8 @@ def _shares(
     overview: Overview, mask: Mask, origin: Integers, columns: int, rows: int, side: Level0Pixels
 ) -> NDArray[np.float64]:
     """Return the share of each tile that the mask covers, as (rows, columns)."""
+    if not mask.any():
+        return np.zeros((rows, columns))
 
     def edges(start: int, count: int, length: int) -> Integers:
         exact = (start + side * np.arange(count + 1)) / overview.downsample

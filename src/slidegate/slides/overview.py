@@ -32,6 +32,11 @@ def read_overview(slide: Slide, tile_side: Level0Pixels) -> Overview:
     wanted = min(_WANTED_MPP / slide.mpp, tile_side / _PIXELS_ALONG_A_TILE)
     affordable = math.sqrt(bounds.width * bounds.height / _MOST_PIXELS)
     downsample = 2 ** max(round(math.log2(wanted)), math.ceil(math.log2(affordable)), 0)
+    return overview_at(slide, downsample)
+
+
+def overview_at(slide: Slide, downsample: int) -> Overview:
+    """The scanned area, with one pixel for each `downsample` of level 0: a power of two."""
     canvas = _Canvas(slide, downsample)
     canvas.paint(canvas.box, 0)
     area = canvas.box.grown(downsample)

@@ -1,11 +1,13 @@
 """Each cohort's slides on a few pages, for checking masks and tissue maps by eye."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from slidegate.cohorts.tables import load_csv, save_csv
 from slidegate.features.store import MISSING, OK, FeatureStore
+from slidegate.slides.losses import large_loss
 
 _SHEET_SLIDES = 100
 
@@ -24,14 +26,18 @@ def draw_contact_sheets(
     folder.mkdir(parents=True, exist_ok=True)
     for cohort, own in shown.groupby("cohort"):
         items = [
-            (
-                slide if status == OK else f"{slide}: {status}",
-                store.picture(slide) if store.picture(slide).exists() else None,
-            )
-            for slide, status in zip(own["slide_id"], own["status"], strict=True)
+            (slide, _fault(row), store.picture(slide) if store.picture(slide).exists() else None)
+            for slide, row in zip(own["slide_id"], own.to_dict("records"), strict=True)
         ]
         for page, first in enumerate(range(0, len(items), _SHEET_SLIDES), start=1):
             contact_sheet(items[first : first + _SHEET_SLIDES]).save(
                 folder / f"{cohort}-{page}.jpg"
             )
     save_csv(contents, listed)
+
+
+def _fault(row: dict[str, Any]) -> str:
+    if row["status"] != OK:
+        return str(row["status"])
+    loss = large_loss(row)
+    return f"{loss.lost_to_ink:.0%} ink, {loss.lost_to_blur:.0%} blur" if loss else ""

@@ -7,6 +7,7 @@ from pathlib import Path
 from slidegate import progress
 from slidegate.errors import InputError
 from slidegate.features.store import OK
+from slidegate.slides.losses import TissueLoss, large_loss
 from slidegate.steps.open_model import ACTIVITY, OpenModel, Options
 from slidegate.steps.results_folder import ResultsFolder
 from slidegate.study.base import Section
@@ -23,6 +24,7 @@ class Predictions(Section):
     """For each slide that was scored: its class in each task."""
     unfamiliar: list[str]
     disagreeing: list[str]
+    large_losses: dict[str, TissueLoss]
     failures: dict[str, str]
 
     @property
@@ -38,6 +40,7 @@ def predict(
     with closing(OpenModel.of_study(study, workspace, uri)) as model:
         table = model.predict(inputs, options).slides.set_index("slide_id")
     out, scored = ResultsFolder(options.out), table[table["status"] == OK]
+    losses = {slide: large_loss(row) for slide, row in scored.to_dict("index").items()}
     return Predictions(
         model=model.uri,
         file=out.slides,
@@ -46,5 +49,6 @@ def predict(
         classes=scored[list(model.card.decider.thresholds)].to_dict("index"),
         unfamiliar=list(scored.index[scored["unfamiliar"]]),
         disagreeing=list(scored.index[scored["disagrees"]]),
+        large_losses={slide: loss for slide, loss in losses.items() if loss},
         failures=table.loc[table["status"] != OK, "reason"].to_dict(),
     )

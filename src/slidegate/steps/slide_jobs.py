@@ -106,22 +106,21 @@ def embed_chunk(sets: tuple[FeatureSet, ...], jobs: list[SlideJob]) -> list[list
 def _stored(
     features: FeatureSet, outcome: "Embedded", slide_id: str, identity: dict[str, Any]
 ) -> Entry:
-    from slidegate.slides.pictures import qc_picture
     from slidegate.slides.tissue_map import tissue_map
 
     store, arrays = features.store, outcome.arrays
     tissue = features.extraction and features.extraction.tissue
     store.picture(slide_id).unlink(missing_ok=True)
-    if outcome.plan and arrays:
+    picture = None
+    if tissue and outcome.plan and arrays:
+        found = arrays["tissue_coords"], arrays["tissue_classes"]
+        picture = tissue_map(outcome.plan, *found, tissue.classifier.classes, tissue.tumour)
+    if picture := picture or outcome.qc_picture():
         with atomic(store.picture(slide_id)) as temporary:
-            if tissue:
-                found = arrays["tissue_coords"], arrays["tissue_classes"]
-                picture = tissue_map(outcome.plan, *found, tissue.classifier.classes, tissue.tumour)
-            else:
-                picture = qc_picture(outcome.plan)
             picture.save(temporary)
     if problem := outcome.problem:
-        entry = Entry(slide_id=slide_id, status=problem.status, reason=problem.message, **identity)
+        known = identity | (vars(outcome.survey.loss) if outcome.survey else {})
+        entry = Entry(slide_id=slide_id, status=problem.status, reason=problem.message, **known)
         store.remember_failure(entry)
         return entry
     write_bag(store.bag(slide_id), arrays, outcome.attributes | identity)

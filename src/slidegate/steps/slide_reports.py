@@ -13,6 +13,7 @@ from slidegate.inference.card import Card
 from slidegate.reports.geojson import write_geojson
 from slidegate.reports.heatmaps import TOP_TILES, Canvas, heatmap
 from slidegate.reports.slide_pages import Heading, Panel, diagnosis_first, slide_page
+from slidegate.slides.losses import large_loss
 from slidegate.slides.maps import SlideMaps
 from slidegate.slides.opening import Slide, open_slide
 from slidegate.slides.regions import region_reader
@@ -37,8 +38,10 @@ class SlideReport:
 
     def __call__(self, examined: "Examined") -> None:
         embedded, tissue = examined.embedded, self._tissue_map(examined.embedded)
-        # A slide without tumour gets a page too: the tissue map shows whether to believe that.
-        if examined.row["status"] != OK and tissue is None:
+        # A refused slide gets a page too: its picture shows whether to believe the reason.
+        doubtful = examined.row["status"] != OK or large_loss(examined.row)
+        mask = embedded.qc_picture() if embedded and doubtful else None
+        if examined.row["status"] != OK and mask is None:
             return
         facts, overview, panels = {"File": self.path.name}, None, []
         if examined.maps:
@@ -67,6 +70,7 @@ class SlideReport:
             examined.row,
             facts=facts,
             overview=overview,
+            mask=mask,
             tissue=tissue,
             panels=panels,
         )

@@ -24,7 +24,7 @@ class Tiles(Section):
     min_tissue: float = Field(0.25, ge=0, le=1)
     """Least share of a tile that must be tissue. 0 keeps every tile, glass too."""
     drop: OneOrMore[Artefact] = Field(["ink", "blur"])
-    """What the tissue mask leaves out besides glass and black. Blue stains can pass for ink."""
+    """What the tissue mask leaves out besides glass and black."""
     stain: Literal["macenko"] | None = None
     """`macenko` normalises each slide's haematoxylin and eosin to common colours."""
 

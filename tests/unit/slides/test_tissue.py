@@ -3,19 +3,16 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from slidegate.slides.grid import plan_tiles, survey_slide
+from slidegate.slides.opening import open_slide
 from slidegate.slides.overview import Overview
 from slidegate.slides.pictures import contact_sheet, qc_picture
 from slidegate.slides.tissue import find_tissue
 from slidegate.slides.units import Box
 from slidegate.slides.writing import write_slide
-from tests.support.slides import GLASS, glass, read_all, tissue
-
-INKS = {
-    "green": (0.2, 0.7, 0.55),
-    "blue": (0.15, 0.35, 0.85),
-    "red": (0.9, 0.1, 0.15),
-    "black": (0.12, 0.12, 0.12),
-}
+from slidegate.study.tiles import Tiles
+from tests.support.mosaics import INKS
+from tests.support.slides import GLASS, glass, tissue
 
 
 def mask_of(pixels, drop=("ink", "blur")):
@@ -57,10 +54,16 @@ def test_blur_is_dropped():
     assert mask_of(pixels, drop=["ink"]).all()
 
 
-def test_a_blue_stain_can_be_kept():
-    pixels = tissue(200, 200, 4, stains=((0.65, 0.7, 0.29), (0.9, 0.4, 0.1)))
-    assert mask_of(pixels).mean() < 0.1
-    assert mask_of(pixels, drop=["blur"]).all()
+def test_a_blue_stain_is_not_ink():
+    assert mask_of(tissue(200, 200, 4, stains=((0.65, 0.7, 0.29), (0.9, 0.4, 0.1)))).all()
+
+
+def test_glass_that_has_yellowed_in_part_is_dropped():
+    pixels = half_tissue()
+    pixels[200:] = pixels[200:] * (1, 0.95, 0.8)
+    mask = mask_of(pixels)
+    assert mask[:, :200].mean() > 0.99
+    assert not mask[:, 216:].any()
 
 
 @pytest.mark.parametrize("shade", [(0, 0, 0), (12, 8, 16), (150, 150, 150)])
@@ -77,15 +80,19 @@ def test_a_tile_half_under_ink_is_dropped_and_the_pictures_show_it(tmp_path):
     pixels = tissue(512, 128, 2)
     pixels[:, :64] = pixels[:, :64] * INKS["green"]
     write_slide(path := tmp_path / "a.svs", pixels, 2)
-    plan, _, _ = read_all(path, size=128, mpp=2)
+    with open_slide(path) as slide:
+        survey = survey_slide(slide, tiles := Tiles(size=128, mpp=2))
+        plan = plan_tiles(slide, tiles, survey)
+    assert str(survey.loss) == "25% of its tissue to ink and 0% to blur"
     assert plan.coords[:, 0].tolist() == [128, 256, 384]
 
-    qc_picture(plan).save(tmp_path / "qc.png")
+    qc_picture(survey, plan.coords).save(tmp_path / "qc.png")
     hatched = (np.asarray(Image.open(tmp_path / "qc.png")) == (255, 200, 0)).all(axis=2)
     assert hatched[:, :120].mean() > 0.25
     assert not hatched[:, 256:].any()
 
-    sheet = np.asarray(contact_sheet([("a" * 200, tmp_path / "qc.png"), ("b: unreadable", None)]))
+    items = [("a" * 200, "", tmp_path / "qc.png"), ("b", "unreadable", None)]
+    sheet = np.asarray(contact_sheet(items))
     good, failed = (
         (half == (200, 30, 30)).all(axis=2).sum() for half in np.split(sheet, 2, axis=1)
     )

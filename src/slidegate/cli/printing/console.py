@@ -26,6 +26,12 @@ def reasons(causes: Mapping[str, str]) -> None:
     some([f"{name}: {reason}" for name, reason in causes.items()], CASES)
 
 
+def losses(large: Mapping[str, object]) -> None:
+    if large:
+        say("These slides lose much of their tissue. Look at their pictures:", "yellow")
+        some([f"{slide} loses {loss}." for slide, loss in large.items()], CASES)
+
+
 def some(lines: Sequence[str], most: int) -> None:
     for line in lines[:most]:
         say(f"  {line}")

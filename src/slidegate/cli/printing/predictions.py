@@ -1,6 +1,6 @@
 """What `predict` prints."""
 
-from slidegate.cli.printing.console import reasons, say, show, table, typed
+from slidegate.cli.printing.console import losses, reasons, say, show, table, typed
 from slidegate.errors import listing
 from slidegate.steps.predict import Predictions
 
@@ -12,6 +12,7 @@ def _(result: Predictions) -> None:
     if shown := list(result.classes.items())[:_PREDICTIONS]:
         table(["slide", *shown[0][1]], [[slide, *classes.values()] for slide, classes in shown])
     reasons(result.failures)
+    losses(result.large_losses)
     if result.unfamiliar:
         say(f"Unlike the training slides: {listing(result.unfamiliar)}", "yellow")
     if result.disagreeing:

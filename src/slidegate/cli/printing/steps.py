@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from slidegate.cli.printing.console import (
     CASES,
     COLOURS,
+    losses,
     number,
     program,
     reasons,
@@ -68,7 +69,10 @@ def _(result: results.EmbedResult) -> None:
     for cohort, statuses in result.statuses.items():
         say(f"{cohort}: " + ", ".join(f"{count} {status}" for status, count in statuses.items()))
     reasons(result.failures)
+    losses(result.large_losses)
     say(f"Each slide's status: {typed(result.index)}")
+    if result.pictures:
+        say(f"Their pictures: {typed(result.pictures)}")
 
 
 @show.register
@@ -107,6 +111,7 @@ def _(result: results.RunResult) -> None:
         checks = ", ".join(dict.fromkeys(finding.check for finding in findings))
         say(f"\nThe audit warns of: {checks}. See {typed(result.audit.report)}", "yellow")
     reasons(result.slides.failures | result.sweep.failures)
+    losses(result.slides.large_losses)
     show(result.comparison)
     show(result.gate)
     if result.gate.promote_now:
