@@ -106,7 +106,8 @@ def examples(count, scheme=SHALLOW, seed=0):
 def loss_terms(model, bags, taught):
     """Each term of one step's loss, with their weighted sum under "total"."""
     known = {task: values.numpy() for task, values in taught.labels.items()}
-    objective, rows = Objective(model, known), list(range(len(bags.layout.lengths)))
+    rows = list(range(len(bags.layout.lengths)))
+    objective = Objective(model, known, len(rows))
     terms = objective.terms(model(bags, taught), taught.labels, objective.shares(rows, rows))
     return terms | {"total": objective.total(terms)}
 

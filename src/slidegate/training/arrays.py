@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from slidegate.cohorts.splits import split_patients
-from slidegate.errors import InputError
+from slidegate.errors import InputError, listing
 from slidegate.features.bags import Bag
 from slidegate.models.batch import Batch
 from slidegate.models.classifier import Classifier
@@ -18,12 +18,14 @@ from slidegate.models.interface import Blueprint
 from slidegate.study.base import Section
 from slidegate.study.learning import Model, Split, Training
 from slidegate.study.scheme import Scheme, Task
+from slidegate.study.unused import unused_by_models
 from slidegate.training.checkpoints import Metrics
-from slidegate.training.examples import Examples, HeldBag
+from slidegate.training.examples import Examples, HeldBag, Numbers
 from slidegate.training.loop import Trainer
 from slidegate.training.scoring import probabilities_of
 
 _TASK = "label"
+_LEAST_BAGS_IN_A_CLASS, _MOST_UNNAMED_CLASSES = 3, 10
 
 
 class Settings(Section):
@@ -62,9 +64,8 @@ class FittedModel:
 
 def fit(bags: Sequence[ArrayLike], labels: ArrayLike, settings: Settings) -> FittedModel:
     model, training = settings.model, settings.training
-    classes, numbers = np.unique(np.asarray(labels), return_inverse=True)
-    if numbers.shape != (len(bags),) or len(classes) < 2 or pd.isna(classes).any():
-        raise InputError(f"Give one label for each of the {len(bags)} bags, of two kinds or more.")
+    _require_used(settings)
+    classes, numbers = _classes_of(np.asarray(labels), len(bags))
     held = _held(bags, np.shape(bags[0])[-1])
     table = pd.DataFrame({"patient_id": range(len(bags)), _TASK: numbers.astype(str)})
     split = settings.split.model_copy(update={"test": 0, "seed": training.seed})
@@ -79,6 +80,43 @@ def fit(bags: Sequence[ArrayLike], labels: ArrayLike, settings: Settings) -> Fit
     blueprint = Blueprint(scheme=scheme, settings=model, features=features, context=False)
     classifier, record = Trainer(blueprint, training, examples("train")).fit(examples("validation"))
     return FittedModel(classifier, classes, record.history)
+
+
+def _require_used(settings: Settings) -> None:
+    model = settings.model
+    problems = list(unused_by_models(model, [model]))
+    of_studies = {
+        "model.column": model.column,
+        "model.magnification": model.magnification == "low",
+        "model.without": model.without,
+        "training.repeats": settings.training.repeats > 1,
+    }
+    problems += [f"{key} needs a study" for key, is_given in of_studies.items() if is_given]
+    if problems:
+        raise InputError("\n".join(problems))
+
+
+def _classes_of(labels: NDArray[Any], bags: int) -> tuple[NDArray[Any], Numbers]:
+    """Return the distinct labels, and each bag's place among them."""
+    if labels.shape != (bags,) or pd.isna(labels).any() or len(set(labels.tolist())) < 2:
+        raise InputError(f"Give one label for each of the {bags} bags, of two kinds or more.")
+    classes, numbers, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    if _are_measurements(classes.tolist()) or np.median(sizes) < _LEAST_BAGS_IN_A_CLASS:
+        raise InputError(
+            f"The {bags} labels have {len(classes)} different values ({listing(classes, 3)}), so "
+            "they look like measurements or ids, not classes. Group them into classes of "
+            f"{_LEAST_BAGS_IN_A_CLASS} bags or more. If they are classes, give them as text."
+        )
+    return classes, numbers
+
+
+def _are_measurements(values: list[Any]) -> bool:
+    """Numbers, unless they are a few whole ones, or count up from 0 or 1 as class numbers do."""
+    if not all(isinstance(value, int | float) for value in values) or len(values) == 2:
+        return False
+    counts_up = values[0] in {0, 1} and values[-1] - values[0] == len(values) - 1
+    is_whole = all(float(value).is_integer() for value in values)
+    return not is_whole or (len(values) > _MOST_UNNAMED_CLASSES and not counts_up)
 
 
 def _held(bags: Sequence[ArrayLike], features: int) -> list[HeldBag]:

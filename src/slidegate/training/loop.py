@@ -16,11 +16,12 @@ from slidegate.models.batch import Batch
 from slidegate.models.classifier import Calibration, Classifier
 from slidegate.models.interface import Blueprint, Lesson
 from slidegate.study.learning import Training
+from slidegate.training.calibrating import calibrate
 from slidegate.training.checkpoints import Checkpoint, Metrics, Record
 from slidegate.training.examples import Examples
 from slidegate.training.objective import Objective
 from slidegate.training.replay import Pass, Replayer
-from slidegate.training.scoring import calibrate, logits_of, validation_metrics
+from slidegate.training.scoring import logits_of, validation_metrics
 from slidegate.training.team import Team
 
 _GRADIENT_NORM = 1.0
@@ -48,7 +49,7 @@ class Trainer:
         self.averaged = (
             copy.deepcopy(self.classifier) if settings.averaging_epochs else self.classifier
         )
-        self.objective = Objective(self.classifier, train.labels)
+        self.objective = Objective(self.classifier, train.labels, self.batch_size)
         self.optimiser = torch.optim.AdamW(
             self.classifier.parameters(), weight_decay=settings.weight_decay, fused=True
         )
@@ -103,7 +104,7 @@ class Trainer:
         for task, values in logits_of(self.averaged, validation, self.team).items():
             calibration = self.averaged.calibration.of(task)
             assert isinstance(calibration, Calibration)
-            calibrate(calibration, values, task, validation, self.objective.class_weights[task])
+            calibrate(calibration, values, task, validation, self.examples.patient_labels()[task])
         return self.averaged, record
 
     def run_epoch(self, epoch: int) -> Metrics:

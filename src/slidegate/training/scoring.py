@@ -1,20 +1,17 @@
-"""A model's outputs on examples, its validation score, and its calibration."""
+"""A model's outputs on examples, and its validation score."""
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
 from slidegate.evaluation.metrics import Scored, metric
-from slidegate.models.classifier import Calibration, Classifier
+from slidegate.models.classifier import Classifier
 from slidegate.models.interface import NO_LABEL
 from slidegate.training.examples import Examples
 from slidegate.training.objective import balancing_weights
 from slidegate.training.team import Team
 
-# Pulls a calibration towards doing nothing but undo the class weights, as a few patients would.
-_CALIBRATION_PRIOR = 2.0
 _ALONE = Team()
 
 
@@ -54,7 +51,7 @@ def validation_metrics(logits: dict[str, Tensor], examples: Examples) -> dict[st
         known = labels != NO_LABEL
         if task not in logits or not known.any():
             continue
-        probabilities = _per_patient(logits[task].double().softmax(dim=1), examples).numpy()[known]
+        probabilities = per_patient(logits[task].double().softmax(dim=1), examples).numpy()[known]
         truth = labels[known]
         weights = balancing_weights(truth, probabilities.shape[1])[truth]
         surprise = -np.log(probabilities[np.arange(len(truth)), truth].clip(1e-12))
@@ -69,45 +66,8 @@ def validation_metrics(logits: dict[str, Tensor], examples: Examples) -> dict[st
     return aurocs | {"auroc": mean_auroc, "loss": float(np.mean(losses or [0]))}
 
 
-def calibrate(
-    calibration: Calibration,
-    logits: Tensor,
-    task: str,
-    examples: Examples,
-    class_weights: np.ndarray,
-) -> None:
-    """Fit a temperature and a shift per class on validation patients, and set the thresholds.
-
-    A class's threshold is its mean probability. Choosing the class furthest above its threshold
-    gives the best balanced accuracy when the probabilities are calibrated.
-    """
-    truth = torch.from_numpy(examples.patient_labels()[task])
-    seen = class_weights > 0
-    prior = torch.from_numpy(-np.log(np.where(seen, class_weights, class_weights.max() * 10 or 1)))
-    change = torch.zeros(1 + len(prior), dtype=torch.float64, requires_grad=True)
-    optimiser = torch.optim.LBFGS([change], max_iter=50, line_search_fn="strong_wolfe")
-
-    def probabilities() -> Tensor:
-        return _per_patient(
-            (logits * change[0].exp() + prior + change[1:]).softmax(dim=1), examples
-        )
-
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        logs = probabilities().clamp(min=1e-12).log()
-        value = functional.nll_loss(logs, truth, ignore_index=NO_LABEL, reduction="sum")
-        value = value + _CALIBRATION_PRIOR * change.square().sum()
-        value.backward()
-        return value
-
-    optimiser.step(loss)
-    with torch.no_grad():
-        calibration.scale.copy_(change[0].exp())
-        calibration.shift.copy_(prior + change[1:])
-        calibration.thresholds.copy_(probabilities().mean(dim=0).clamp(min=0.01))
-
-
-def _per_patient(values: Tensor, examples: Examples) -> Tensor:
+def per_patient(values: Tensor, examples: Examples) -> Tensor:
+    """Average the rows of each patient's slides."""
     patients = torch.from_numpy(examples.patients)
     sums = values.new_zeros(int(patients.max()) + 1, values.shape[1]).index_add(0, patients, values)
     return sums / patients.bincount()[:, None]

@@ -186,8 +186,3 @@ def test_a_baseline_keeps_the_tiles_encoder_and_seed(name):
 def test_a_baseline_learns_every_task_with_its_own_terms_only(name):
     own = {"clam": {"instances"}, "logistic": {"penalty"}}.get(name, set())
     assert terms_of(build(name)).keys() == TASKS | own | {"total"}
-
-
-def test_ablations_that_cannot_change_the_model_are_refused():
-    with pytest.raises(ValueError, match="ablations"):
-        study(model={"name": "abmil"}, ablations="paper")

@@ -60,6 +60,36 @@ def test_bad_labels_are_refused(labels):
         fit_bags(bags_of(6, 0)[0], labels, model=MODEL, training=TRAINING)
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [np.arange(30, 70), np.arange(120) % 20 + 50, np.arange(40) % 4 / 2, list(map(str, range(40)))],
+    ids=["ages", "repeated ages", "fractions", "ids"],
+)
+def test_measurements_are_not_taken_for_classes(labels):
+    with pytest.raises(InputError, match="look like measurements or ids"):
+        fit_bags(bags_of(len(labels), 0)[0], labels, model=MODEL, training=TRAINING)
+
+
+@pytest.mark.parametrize("classes", [[2, 3, 4], [False, True], np.arange(12.0)])
+def test_numbered_classes_are_classes(classes):
+    labels = np.resize(classes, 48)
+    fitted = fit_bags(bags_of(48, 0)[0], labels, model=MODEL, training={"epochs": 1})
+    assert list(fitted.classes) == list(classes)
+
+
+@pytest.mark.parametrize(
+    ("model", "training", "message"),
+    [
+        ({"name": "abmil", "pooling": "mean"}, {}, "model.pooling changes nothing in abmil"),
+        ({"name": "logistic", "column": "site"}, {}, "model.column needs a study"),
+        (MODEL, {"repeats": 3}, "training.repeats needs a study"),
+    ],
+)
+def test_a_setting_that_would_be_ignored_is_refused(model, training, message):
+    with pytest.raises(InputError, match=message):
+        fit_bags(*bags_of(6, 0), model=model, training=training)
+
+
 def test_settings_are_checked_as_a_studys_are():
     with pytest.raises(InputError, match="training: unknown key 'epoch'"):
         fit_bags(*bags_of(6, 0), model=MODEL, training={"epoch": 1})

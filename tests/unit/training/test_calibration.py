@@ -3,15 +3,18 @@ import pytest
 import torch
 from scipy.special import expit
 
+from benchmarks.calibration import outcome
 from slidegate.models.classifier import Calibration
+from slidegate.training.calibrating import calibrate
 from slidegate.training.examples import Examples
-from slidegate.training.scoring import calibrate, validation_metrics
+from slidegate.training.scoring import validation_metrics
 
 
-def calibrated(log_odds, truth, class_weights):
+def calibrated(log_odds, truth, trained=(0, 0)):
+    """`trained` counts the training patients of each class."""
     logits = torch.tensor(np.stack([np.zeros_like(log_odds), log_odds], axis=1)).float()
     calibration, examples = Calibration(2), Examples([], {"idh": truth}, np.arange(len(truth)))
-    calibrate(calibration, logits, "idh", examples, np.array(class_weights))
+    calibrate(calibration, logits, "idh", examples, np.repeat([0, 1], trained))
     return calibration(logits).numpy(), calibration.thresholds.numpy()
 
 
@@ -21,7 +24,7 @@ def overconfident():
     random = np.random.default_rng(0)
     truth = (random.random(6000) < 0.2).astype(np.int64)
     evidence = random.normal(2 * truth - 1)
-    return evidence, *calibrated(7 * evidence + 1, truth, [0.625, 2.5])
+    return evidence, *calibrated(7 * evidence + 1, truth)
 
 
 def test_calibration_recovers_the_true_probabilities(overconfident):
@@ -35,14 +38,43 @@ def test_thresholds_cut_where_balanced_accuracy_is_best(overconfident):
     assert evidence[~called].max() < evidence[called].min() == pytest.approx(0, abs=0.06)
 
 
-def test_without_validation_labels_calibration_only_undoes_the_class_weights():
-    probabilities, _ = calibrated(np.zeros(3), np.full(3, -1), [0.625, 2.5])
+def test_without_validation_labels_calibration_gives_the_prevalence():
+    probabilities, _ = calibrated(np.zeros(3), np.full(3, -1), [80, 20])
     assert probabilities[0] == pytest.approx([0.8, 0.2])
 
 
+def test_a_class_that_validation_lacks_keeps_its_prevalence():
+    probabilities, _ = calibrated(np.linspace(-1, 1, 10), np.zeros(10, int), [80, 10])
+    assert probabilities[:, 1].mean() == pytest.approx(0.1, abs=0.04)
+
+
+def test_the_size_of_the_logits_does_not_matter():
+    log_odds, truth = np.array([-3.0, -1, 2, 1, 4]), np.array([0, 0, 0, 1, 1])
+    assert calibrated(log_odds, truth)[0] == pytest.approx(
+        calibrated(9 * log_odds, truth)[0], abs=0.01
+    )
+
+
+@pytest.mark.parametrize(
+    ("batch_size", "prevalence"),
+    [(1, 0.2)]
+    + [
+        pytest.param(*case, marks=pytest.mark.long)
+        for case in [(1, 0.1), (1, 0.5), (4, 0.1), (4, 0.3), (16, 0.1), (16, 0.5)]
+    ],
+)
+def test_probabilities_on_new_bags_match_the_prevalence(batch_size, prevalence):
+    gaps, skills = zip(
+        *(outcome(batch_size, prevalence, seed, bags=80, epochs=6) for seed in range(5)),
+        strict=True,
+    )
+    assert abs(np.mean(gaps)) < 0.05
+    assert np.mean(skills) < 1
+
+
 def test_a_few_well_separated_patients_do_not_make_a_model_certain():
-    probabilities, _ = calibrated(np.array([-1.0, -1, 1, 1]), np.array([0, 0, 1, 1]), [1.0, 1.0])
-    assert expit(1) < probabilities[-1, 1] < 0.85
+    probabilities, _ = calibrated(np.array([-1.0, -1, 1, 1]), np.array([0, 0, 1, 1]))
+    assert expit(1) < probabilities[-1, 1] < 0.9
 
 
 def test_validation_scores_patients_by_the_mean_of_their_slides():

@@ -11,7 +11,7 @@ from slidegate.errors import SlidegateError
 from slidegate.models.interface import Output
 from slidegate.training import examples as examples_module
 from slidegate.training.loop import Trainer
-from slidegate.training.objective import Objective
+from slidegate.training.objective import Objective, balancing_weights, cancelled_weights
 from slidegate.training.replay import filled_layout
 from slidegate.training.scoring import logits_of, probabilities_of, validation_metrics
 from tests.support import bags
@@ -27,18 +27,27 @@ def trainer(model=None, examples=None, **settings):
 def test_a_seeded_run_keeps_its_loss_curve_and_learns():
     model, record = trainer(examples=bags.examples(16), epochs=4).fit(VALIDATION)
     curve = [epoch["train/loss"] for epoch in record.history]
-    assert curve == pytest.approx([6.2296, 5.2641, 5.0394, 4.6392], rel=2e-3)
+    assert curve == pytest.approx([6.1558, 5.2641, 5.0096, 4.6050], rel=2e-3)
     unseen = bags.examples(20, seed=2)
     assert validation_metrics(logits_of(model, unseen), unseen)["auroc"] > 0.9
 
 
 def test_cross_entropy_weighs_classes_alike_and_masks_the_unknown():
     labels = bags.labels(5) | {"idh": np.array([0, 0, 0, 1, -1])}
-    objective = Objective(bags.classifier(), labels)
+    objective = Objective(bags.classifier(), labels, batch_size=5)
     output = Output({"idh": torch.tensor([[0.8, 0.2]] * 5).log()})
     shares = objective.shares([0, 1, 2, 3, 4], [0, 1, 2, 3, 4])
     loss = objective.terms(output, {"idh": torch.tensor(labels["idh"])}, shares)["idh"]
     assert loss.item() == pytest.approx(-(math.log(0.8) + math.log(0.2)) / 2)
+
+
+def test_the_logits_make_up_for_the_weights_that_a_small_step_cancels():
+    labels = np.array([0] * 80 + [1] * 20 + [-1] * 10)
+    weights = balancing_weights(labels, 3)
+    odds = [np.exp(cancelled_weights(labels, weights, size)) for size in (1, 4, 500)]
+    assert odds[0] == pytest.approx([1, 20 / 80, 1])
+    assert 0.5 < odds[1][1] < 0.8
+    assert odds[2] == pytest.approx([1, 1, 1])
 
 
 def test_the_loss_sums_the_terms_with_the_authors_weights():
