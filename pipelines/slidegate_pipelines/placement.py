@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from slidegate.privacy import SWITCHES
 from slidegate.study.cluster import Cluster
 
 _RETRIES = 2
@@ -33,7 +34,8 @@ def place(task: Any, size: Size, cluster: Cluster) -> None:
     task.set_memory_request(f"{size.memory_gb}Gi").set_memory_limit(f"{size.memory_gb}Gi")
     kubernetes.mount_pvc(task, cluster.volume.claim, cluster.volume.path)
     # Libraries would otherwise start a thread for each of the node's cores.
-    for name, value in (cluster.environment | {"OMP_NUM_THREADS": str(size.cpus)}).items():
+    threads = {"OMP_NUM_THREADS": str(size.cpus)}
+    for name, value in (cluster.environment | SWITCHES | threads).items():
         task.set_env_variable(name, value)
 
     secrets = [

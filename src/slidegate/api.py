@@ -13,6 +13,7 @@ from slidegate.backends.pyfunc import mlflow_settings_kept
 from slidegate.errors import InputError
 from slidegate.features.bags import Features
 from slidegate.inference.card import Card
+from slidegate.privacy import SWITCHES, environment
 from slidegate.slides.units import Integers
 from slidegate.steps.feature_sets import feature_sets
 from slidegate.steps.open_model import OpenModel, Options, Tables
@@ -92,11 +93,13 @@ class Study:
     def champion(self) -> Model:
         return self.model(None)
 
+    @environment(SWITCHES)
     def model(self, uri: str | None) -> Model:
         """Load a model from the study's MLflow store, such as "models:/glioma/2"."""
         with mlflow_settings_kept():
             return Model(OpenModel.of_study(self.settings, self._workspace, uri))
 
+    @environment(SWITCHES)
     def embed(self, slide: Location, *, mpp: float | None = None) -> Embedding:
         """Tile and embed a local slide with the study's settings. Nothing is stored."""
         from slidegate.features.embedding import SlideInput
@@ -129,6 +132,7 @@ def open_study(location: Location, *overrides: str) -> Study:
     return Study(location, overrides)
 
 
+@environment(SWITCHES)
 def load_model(uri: Location, *, encoder_weights: Location | None = None) -> Model:
     """Load a model without a study: from its folder, or by a URI that MLflow is set up to find."""
     return Model(OpenModel(fspath(uri), encoder_weights=_path(encoder_weights)))

@@ -33,6 +33,15 @@ def file_digest(path: Path, algorithm: str = "sha256") -> str:
         return hashlib.file_digest(file, algorithm).hexdigest()
 
 
+def stamp_of(path: Path) -> str:
+    """Changes whenever the file may have, without reading it.
+
+    `cp -p` keeps the size and the modification time, but no program can set the change time.
+    """
+    stat = path.stat()
+    return f"{path.name}:{stat.st_ino}:{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}"
+
+
 def key_of(*inputs: object) -> str:
     """Return a short, stable name for JSON-like inputs."""
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:16]

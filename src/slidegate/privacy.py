@@ -1,6 +1,8 @@
 """Switches that keep our libraries from calling out. Set before any of them is imported."""
 
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 SWITCHES = {
     "DVC_NO_ANALYTICS": "1",
@@ -16,4 +18,20 @@ SWITCHES = {
 
 
 def stay_private() -> None:
+    """For a process of our own. In a user's, such as a notebook, use `environment(SWITCHES)`."""
     os.environ.update(SWITCHES)
+
+
+@contextmanager
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set these variables for the length of a block, or of a function that this decorates."""
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -36,6 +36,7 @@ def test_the_manuals_commands_run(first_run, study, tmp_path):
     shutil.copytree(next(study.glob("mlartifacts/models/*/artifacts")), tmp_path / "champion")
     nowhere = dict.fromkeys(["kubeflow", "mlflow", "s3"], "http://127.0.0.1:1")
     cluster = nowhere | {"image": "slidegate", "volume": {"path": str(first_run.slides.parents[1])}}
+    cluster["s3"] = {"url": cluster["s3"], "prefix": "s3://ours"}
     (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(cluster))
     (tmp_path / "empty").mkdir()
 

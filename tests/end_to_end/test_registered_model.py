@@ -18,7 +18,13 @@ import pytest
 import requests
 
 import slidegate
+from slidegate.backends.mlflow import open_store
+from slidegate.backends.pyfunc import mlflow_settings_kept, packaged_in
+from slidegate.inference.card import Card
 from slidegate.inference.serving import ROOT_VARIABLE
+from slidegate.privacy import SWITCHES
+from slidegate.steps.seen import completed
+from slidegate.study.workspace import Workspace
 from tests.support.minio import free_port
 from tests.support.programs import program, unavailable
 from tests.support.studies import command, started, wait_until
@@ -77,7 +83,8 @@ def test_the_model_predicts_where_our_package_is_not_installed(
     # With -S, Python skips the file that links an editable install.
     arguments = [sys.executable, "-S", "-c", ALONE, exported, tmp_path / "out.csv", *slides]
     hidden = [first_run.study, Path(slidegate.__file__).parent]
-    run_cut_off(arguments, hidden, tmp_path, PYTHONPATH=sysconfig.get_path("purelib"))
+    variables = {"PYTHONPATH": sysconfig.get_path("purelib"), ROOT_VARIABLE: str(first_run.slides)}
+    run_cut_off(arguments, hidden, tmp_path, **variables)
     assert_as_gated(pd.read_csv(tmp_path / "out.csv"), first_run, len(slides))
 
 
@@ -93,6 +100,32 @@ def test_the_model_holds_no_id_no_pickle_and_no_path(first_run, exported):
     stored = {path.suffix for path in files if not path.is_relative_to(exported / "code")}
     assert stored == {"", ".json", ".md", ".py", ".safetensors", ".txt", ".yaml"}
     assert not [path for path in files if path.suffix == ".pyc"]
+
+
+def test_only_the_registry_can_test_a_private_id(first_run, exported):
+    guesses = pd.read_csv(first_run.study / "data/splits.csv").query("part == 'train'")
+    guesses, carried = guesses.assign(slide_checksum=""), Card.read(packaged_in(exported)).seen
+    assert not carried.covers(guesses).any()
+    workspace = Workspace.at(first_run.study)
+    with mlflow_settings_kept(), open_store(workspace.resolved_study(), workspace) as store:
+        assert completed(carried, store).covers(guesses).all()
+
+
+def test_every_file_obeys_the_umask(first_run):
+    os.umask(umask := os.umask(0))
+    shared = [p for p in first_run.study.rglob("*") if ".slidegate" not in p.parts]
+    assert [p for p in shared if p.stat().st_mode & 0o044 != 0o044 & ~umask] == []
+
+
+def test_the_python_api_leaves_the_environment_as_it_was(first_run, slides):
+    script = (
+        "import os, sys; before = dict(os.environ); from slidegate.api import open_study; "
+        "model = open_study(sys.argv[1]).champion(); model.predict(sys.argv[2]); model.close(); "
+        "print(*(name for name in os.environ if os.environ[name] != before.get(name)))"
+    )
+    plain = {name: value for name, value in os.environ.items() if name not in SWITCHES}
+    arguments = [sys.executable, "-c", script, first_run.study, slides[0]]
+    assert not set(subprocess.check_output(arguments, env=plain, text=True).split()) & set(SWITCHES)
 
 
 def test_a_server_scores_slides_under_its_root_and_no_others(first_run, slides, tmp_path):

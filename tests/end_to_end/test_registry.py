@@ -106,6 +106,12 @@ def test_evaluate_scores_a_foreign_model_and_leaves_out_what_it_knows(
 
     done = slidegate("evaluate", own, "--model", model, "--json", compute__address=ray_address)
     result = done.json["cohorts"]["hospital"]
+    assert (result["patients"], result["seen_patients"]) == (24, ["<script>x</script>"])
+    assert "patients whose ids are private" in done.json["warnings"][-1]
+    assert not (own / "mlflow.db").exists()
+    maker = f"sqlite:///{first_run.study / 'mlflow.db'}"
+    done = slidegate("evaluate", own, "--model", model, "--json", mlflow=maker)
+    result = done.json["cohorts"]["hospital"]
     assert (result["patients"], result["seen_patients"]) == (23, ["<script>x</script>", named])
     assert result["auroc"]["codel"]["value"] > 0.8
     assert result["auroc"]["nmp"]["value"] is None

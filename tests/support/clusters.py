@@ -34,6 +34,7 @@ class Lab:
                 for name, url in servers.items()
             },
         }
+        settings["s3"]["prefix"] = "s3://slidegate"
         path = self.folder / "cluster.yaml"
         path.write_text(yaml.safe_dump(settings | changes))
         return path

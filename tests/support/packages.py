@@ -4,8 +4,9 @@ import numpy as np
 
 from slidegate.evaluation.predictions import Decider
 from slidegate.features.imports import Provenance
-from slidegate.inference.card import CARD_FILE, REFERENCE_FILE, Card, Fingerprints
+from slidegate.inference.card import CARD_FILE, REFERENCE_FILE, Card
 from slidegate.inference.familiarity import fit_reference, summary_of
+from slidegate.inference.fingerprints import Fingerprints
 
 
 def package(folder, classifiers, familiar, extraction=None):

@@ -27,7 +27,7 @@ CLUSTER = """\
 kubeflow: https://kubeflow.invalid/pipeline/
 image: registry.invalid/slidegate:1
 mlflow: https://mlflow.invalid
-s3: https://s3.invalid
+s3: {url: https://s3.invalid, prefix: "s3://ours"}
 """
 STUDY = """\
 name: small
@@ -55,10 +55,10 @@ def prepared(folder, *overrides, cluster=CLUSTER):
     ("old", "new", "words"),
     [
         ("image:", "imag:", "Did you mean 'image'"),
-        ("s3: https://s3.invalid\n", "", "s3: this key is required"),
+        (', prefix: "s3://ours"', "", "s3.prefix: this key is required"),
         ("https://mlflow", "https://me:hunter2@mlflow", "logins belong in"),
         ("https://s3.invalid", "s3.invalid:9000", "starts with http"),
-        ("https://s3.invalid", "{url: 'https://s3.invalid', key: hunter2}", "unknown key"),
+        ("prefix:", "key: hunter2, prefix:", "unknown key"),
         (
             "https://kubeflow.invalid/pipeline/",
             "{token_variable: hunter2}",

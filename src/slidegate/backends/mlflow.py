@@ -46,6 +46,11 @@ def tracking_uri(study: Study, workspace: Workspace) -> str:
     return uri
 
 
+def has_store(study: Study, workspace: Workspace) -> bool:
+    """False while opening the store would only create an empty one."""
+    return study.mlflow is not None or (workspace.folder / _DATABASE).exists()
+
+
 def _follow_the_folder(folder: Path) -> None:
     """MLflow stores absolute paths, and has no call to change them when a study is moved."""
     if not (folder / _DATABASE).exists():
@@ -111,6 +116,13 @@ class Store:
         query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
         runs = self._client.search_runs([experiment.experiment_id], query, view, 50_000)
         return [_run(run, self.name) for run in runs]
+
+    def run_in_any_experiment(self, tag: str, value: str) -> str | None:
+        """The id of a run with this tag, of any study. Deleted runs count."""
+        everything = self._client.search_experiments(ViewType.ALL, 50_000)
+        experiments = [experiment.experiment_id for experiment in everything]
+        runs = self._client.search_runs(experiments, f"tags.`{tag}` = '{value}'", ViewType.ALL, 1)
+        return str(runs[0].info.run_id) if runs else None
 
     def get_run(self, run_id: str) -> Run:
         try:

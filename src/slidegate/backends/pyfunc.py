@@ -44,10 +44,14 @@ def save_pyfunc(folder: Path, target: Path, script: Path, signature: Any) -> Non
     import mlflow
 
     with tempfile.TemporaryDirectory() as scratch:
+        # A new folder, since a copy of a temporary one would be closed to other users too.
+        (copy := Path(scratch, _MODEL_FOLDER)).mkdir()
+        for file in folder.iterdir():
+            shutil.copyfile(file, copy / file.name)
         mlflow.pyfunc.save_model(
             target,
             python_model=str(script),
-            artifacts={"model": str(shutil.copytree(folder, Path(scratch) / _MODEL_FOLDER))},
+            artifacts={"model": str(copy)},
             code_paths=[str(Path(slidegate.__file__).parent)],
             signature=signature,
             pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in _MODEL_NEEDS],

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from slidegate.errors import InputError, SlidegateError, remedy_for
 from slidegate.interrupts import interrupt_on_sigterm
+from slidegate.privacy import SWITCHES, environment
 from slidegate.progress import EVENTS_VARIABLE
 
 T = TypeVar("T")
@@ -116,9 +117,10 @@ def ray_cluster(address: str | None = None, gpus: int | None = None) -> Iterator
     if ALONE_VARIABLE in os.environ:
         address, gpus = None, None
     with ExitStack() as stack:
+        stack.enter_context(environment(SWITCHES))
         options: dict[str, Any] = {"address": address or "local"}
         if address is None or address.startswith(("127.0.0.1:", "localhost:")):
-            stack.enter_context(_environment(_ONE_MACHINE))
+            stack.enter_context(environment(_ONE_MACHINE))
         if address is None:
             # In /tmp, because Ray's socket paths must be short.
             scratch = stack.enter_context(
@@ -126,7 +128,7 @@ def ray_cluster(address: str | None = None, gpus: int | None = None) -> Iterator
             )
             # At Ray's usual low priority, any other program would starve the workers.
             own = {"HOME": str(private_home(Path(scratch))), "RAY_worker_niceness": "0"}
-            stack.enter_context(_environment(own))
+            stack.enter_context(environment(own))
             options |= {
                 "_temp_dir": scratch,
                 "include_dashboard": False,
@@ -180,20 +182,6 @@ def _ending_the_agents() -> Iterator[None]:
         for agent in agents:
             with suppress(psutil.NoSuchProcess):
                 agent.kill()
-
-
-@contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
 
 
 def _call(function: Callable[[T], R], item: T, threads: int, on_gpu: bool, events: str) -> R:

@@ -23,6 +23,7 @@ from slidegate.steps.results import AuditResult
 from slidegate.steps.stages import OVERRIDES_VARIABLE
 from slidegate.study.base import Section
 from slidegate.study.cluster import S3_ENDPOINT_VARIABLE, Cluster, load_cluster
+from slidegate.study.ignoring import keep_out_of_git
 from slidegate.study.loading import load_study
 from slidegate.study.schema import Study
 from slidegate.study.setup import protect_users_files
@@ -97,7 +98,9 @@ def session(
             except Timeout:
                 raise SlidegateError(f"Another command is working in {workspace.folder}.") from None
         log = workspace.log
-        if not os.access(workspace.folder, os.W_OK):  # A colleague's study can still predict.
+        if os.access(workspace.folder, os.W_OK):
+            keep_out_of_git(study, workspace)
+        else:  # A colleague's study can still predict.
             log = Path(stack.enter_context(tempfile.TemporaryDirectory()), log.name)
         stack.enter_context(showing_progress(log))
         stack.enter_context(explained(workspace))

@@ -6,7 +6,7 @@ from slidegate.cohorts.assembly import Assembly
 from slidegate.cohorts.audit_rows import identity_suite, label_suite, value_suite
 from slidegate.cohorts.audit_scores import score_suites
 from slidegate.cohorts.checks import Check, Suite, between, one_of
-from slidegate.cohorts.findings import CohortCounts
+from slidegate.cohorts.findings import TOO_FEW_TO_TRAIN, CohortCounts
 from slidegate.cohorts.labels import WHOLE_NUMBER, patient_labels
 from slidegate.errors import listing
 from slidegate.study.rules import MIN_PATIENTS
@@ -129,7 +129,7 @@ def _training_suite(counts: dict[str, CohortCounts], study: Study) -> Suite:
         rows.append((listing(internal), name, _patients(sizes), trainable, smallest))
     checks = [
         Check(
-            "too few patients to train",
+            TOO_FEW_TO_TRAIN,
             "error",
             between("trainable_classes", low=2),
             "{task} has {sizes}",

@@ -4,6 +4,8 @@ import pandas as pd
 
 _BARCODE = r"^(?P<patient>TCGA-(?P<site>\w\w)-\w{4})(?:-(?P<sample_type>\d\d)|$|[\W_])"
 
+PUBLIC_PATIENT = r"TCGA-\w\w-\w{4}|C3[LN]-\d{5}"
+"""The patient ids of TCGA and CPTAC."""
 NORMAL_TISSUE = [str(code) for code in range(10, 30)]
 NOT_PRIMARY = ["02", "04", "06", "07", "40"]
 
@@ -57,4 +59,4 @@ def parse_barcodes(ids: pd.Series) -> pd.DataFrame:
 
 def canonical_ids(ids: pd.Series) -> pd.Series:
     """Give TCGA and CPTAC ids their published letter case. Other ids stay as typed."""
-    return ids.mask(ids.str.match(r"(?i)(TCGA-\w\w-\w{4}|C3[LN]-\d{5})(?:-|$)"), ids.str.upper())
+    return ids.mask(ids.str.match(f"(?i)({PUBLIC_PATIENT})(?:-|$)"), ids.str.upper())

@@ -5,6 +5,8 @@ from typing import Literal
 from slidegate.study.base import Section
 
 Severity = Literal["error", "warning"]
+TOO_FEW_TO_TRAIN = "too few patients to train"
+"""The one check whose errors stop training alone."""
 
 
 class Finding(Section):

@@ -1,4 +1,4 @@
-"""Pins each slide by its content, reading a file only when its size or time has changed."""
+"""Pins each slide by its content, reading a file only when it may have changed."""
 
 import sqlite3
 import time
@@ -11,7 +11,7 @@ import pandas as pd
 
 from slidegate import progress
 from slidegate.errors import InputError, SlidegateError
-from slidegate.files import file_digest, key_of
+from slidegate.files import file_digest, key_of, stamp_of
 
 MANIFEST_COLUMNS = ["cohort", "slide_id", "path", "file", "size", "checksum", "version_id"]
 _READERS = 4
@@ -29,7 +29,7 @@ class Checksums:
 
     def of(self, paths: Iterable[Path]) -> dict[Path, str]:
         try:
-            stamps = {path: _stamp(path) for path in paths}
+            stamps = {path: stamp_of(path) for path in paths}
             with self._connection() as connection:
                 known = dict(connection.execute("SELECT stamp, md5 FROM files"))
                 new = {stamp: path for path, stamp in stamps.items() if stamp not in known}
@@ -46,7 +46,7 @@ class Checksums:
 
     def remember(self, sums: Mapping[Path, str]) -> None:
         with self._connection() as connection:
-            rows = [(_stamp(path), md5) for path, md5 in sums.items()]
+            rows = [(stamp_of(path), md5) for path, md5 in sums.items()]
             connection.executemany("REPLACE INTO files VALUES (?, ?)", rows)
 
     @contextmanager
@@ -90,9 +90,3 @@ def _hashed(paths: Mapping[str, Path]) -> Iterator[tuple[str, str]]:
             yield stamp, large[stamp].result() if stamp in large else file_digest(path, "md5")
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def _stamp(path: Path) -> str:
-    # The inode tells apart two files of one size and time that swapped names.
-    stat = path.stat()
-    return f"{path.name}:{stat.st_ino}:{stat.st_size}:{stat.st_mtime_ns}"

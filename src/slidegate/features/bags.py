@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slidegate.files import atomic
+from slidegate.slides.units import Integers
 
 FORMAT_VERSION = 1
 
@@ -29,6 +30,15 @@ class Bag:
     @classmethod
     def of(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
         return cls(arrays["features"], arrays.get("context_features"), arrays.get("context_index"))
+
+
+def tile_rows(arrays: Mapping[str, NDArray[Any]], rows: Integers) -> dict[str, NDArray[Any]]:
+    """The features and coordinates of these tiles, with just the contexts that they need."""
+    chosen = {name: arrays[name][rows] for name in ("features", "coords") if name in arrays}
+    if arrays.get("context_index") is not None:
+        contexts, index = np.unique(arrays["context_index"][rows], return_inverse=True)
+        chosen |= {"context_features": arrays["context_features"][contexts], "context_index": index}
+    return chosen
 
 
 def write_bag(

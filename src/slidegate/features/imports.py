@@ -10,7 +10,12 @@ from numpy.typing import NDArray
 
 from slidegate.errors import InputError
 from slidegate.slides.problems import SlideProblem
+from slidegate.slides.sampling import spread_evenly
+from slidegate.slides.units import Integers
 from slidegate.study.base import Section
+
+IMPORT_VERSION = 2
+"""Part of an imported bag's key. Raise it when a change alters which bag a file gives."""
 
 # Each tool's name for its features, and the unit of its coordinates.
 _UNITS = {"features": "level-0 pixels", "feats": "micrometres", "Res_feature": "unstated"}
@@ -51,6 +56,17 @@ class Imported:
     arrays: dict[str, NDArray[Any]]
     provenance: Provenance
     coords_unit: str
+
+    def rows_within(self, limit: int | None) -> Integers:
+        """Choose at most `limit` tiles, spread evenly over the slide. Always the same ones."""
+        count = len(self.arrays["features"])
+        if limit is None or count <= limit:
+            return np.arange(count)
+        if (coords := self.arrays.get("coords")) is None:  # Equal steps would give stripes.
+            return np.sort(np.random.default_rng(0).choice(count, limit, replace=False))
+        # Ranks make a grid of them, whatever their unit.
+        cells = np.column_stack([np.unique(axis, return_inverse=True)[1] for axis in coords.T])
+        return spread_evenly(cells, np.ones(count, np.int64), limit)
 
 
 def import_features(path: Path, context: Path | None = None) -> Imported:
@@ -107,12 +123,25 @@ def _read(path: Path) -> tuple[NDArray[np.float16], NDArray[Any] | None, Provena
         problem = f"{path.name} does not hold a row of finite float16 values for each tile."
         raise SlideProblem("unreadable", problem)
     if coords is not None:
-        usable = coords.size == 2 * len(features) and np.issubdtype(coords.dtype, np.number)
-        coords = coords.reshape(-1, 2) if usable else None
+        coords = _one_for_each_tile(coords, len(features), path)
     unit = _UNITS[name]
     encoder = stated.get("encoder", stated.get("extractor"))
     provenance = Provenance(encoder=encoder, tile_um=_tile_um(stated), width=features.shape[1])
     return features, coords, provenance, unit
+
+
+def _one_for_each_tile(coords: NDArray[Any], tiles: int, path: Path) -> NDArray[Any] | None:
+    """None where they are no pairs of numbers, such as the names of patch files."""
+    coords = coords[0] if coords.ndim == 3 and len(coords) == 1 else coords
+    if coords.ndim != 2 or not np.issubdtype(coords.dtype, np.number):
+        return None
+    if len(coords) != tiles:
+        raise SlideProblem(
+            "unreadable",
+            f"{path.name} holds features for {tiles:,} tiles and coordinates for {len(coords):,}, "
+            "so it was written in part or mixed up. Extract its features again.",
+        )
+    return coords if coords.shape[1] == 2 else None
 
 
 def _tile_um(stated: dict[str, Any]) -> float | None:

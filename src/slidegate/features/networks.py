@@ -44,7 +44,7 @@ class TileNetwork(nn.Module):
         return output
 
     def save(self, path: Path) -> None:
-        safetensors.torch.save_file(self.body.state_dict(), path)
+        path.write_bytes(safetensors.torch.save(self.body.state_dict()))
 
 
 def timm_body(recipe: Recipe) -> nn.Module:

@@ -4,47 +4,24 @@ import json
 from pathlib import Path
 from typing import Self
 
-import pandas as pd
 from pydantic import ValidationError
 
-from slidegate.cohorts.ids import person_keys
 from slidegate.errors import InputError
 from slidegate.evaluation.predictions import Decider
 from slidegate.features.imports import Provenance
 from slidegate.features.recipes import published_weights
 from slidegate.features.store import Extraction, Weights
 from slidegate.features.tissue import TISSUE_FILE
-from slidegate.files import file_digest, key_of
+from slidegate.files import file_digest
+from slidegate.inference.fingerprints import Fingerprints
 from slidegate.study.base import Section, problems_of
 from slidegate.study.learning import Model
 
-FORMAT_VERSION = 1
-"""Raise it when a release could no longer use the folders that the one before it wrote."""
+FORMAT_VERSION = 2
+"""Raise it when the release before could no longer use a model's folder. All older ones open."""
 CARD_FILE = "model.json"
 ENCODER_FILE = "encoder.safetensors"
 REFERENCE_FILE = "reference.safetensors"
-
-
-class Fingerprints(Section):
-    """The patients and slides that a model was trained or tuned on, as salted hashes."""
-
-    salt: str
-    hashes: list[str]
-
-    @classmethod
-    def of(cls, salt: str, slides: pd.DataFrame) -> Self:
-        """Here and in `covers`, `slides` has `patient_id` and `slide_checksum`."""
-        return cls(salt=salt, hashes=sorted(set(_hashed(salt, slides).to_numpy().ravel())))
-
-    def covers(self, slides: pd.DataFrame) -> pd.Series:
-        """For each slide: whether its patient's id, or any slide of that patient, is among them."""
-        known = _hashed(self.salt, slides).isin(set(self.hashes)).any(axis=1)
-        return known.groupby(slides["patient_id"]).transform("any").astype(bool)
-
-
-def _hashed(salt: str, slides: pd.DataFrame) -> pd.DataFrame:
-    names = slides[["slide_checksum"]].assign(patient=person_keys(slides["patient_id"]))
-    return names.map(lambda name: key_of(salt, name))
 
 
 class Card(Section):
@@ -52,6 +29,8 @@ class Card(Section):
     extraction: Extraction | None
     """How it tiles and embeds a slide. None if it was trained on imported features."""
     imported: Provenance | None
+    imported_limit: int | None = None
+    """The most tiles that it reads of a feature file."""
     model: Model
     features: int
     context: bool

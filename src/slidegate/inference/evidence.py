@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from slidegate.features.bags import Bag
+from slidegate.features.bags import Bag, tile_rows
 from slidegate.models.batch import Batch, Layout
 from slidegate.models.classifier import Classifier
 from slidegate.models.interface import Output
@@ -115,7 +115,4 @@ def _task_maps(kind: Kind, classes: Mapping[str, str], values: Tensor) -> list[T
 
 def bag_rows(bag: Bag, rows: Integers) -> Bag:
     """These tiles, with just the contexts that they need."""
-    if bag.context_features is None or bag.context_index is None:
-        return Bag(bag.features[rows])
-    contexts, index = np.unique(bag.context_index[rows], return_inverse=True)
-    return Bag(bag.features[rows], bag.context_features[contexts], index)
+    return Bag.of(tile_rows(vars(bag), rows))

@@ -59,7 +59,7 @@ class Reference:
 
     def save(self, path: Path) -> None:
         arrays = {name: np.ascontiguousarray(array) for name, array in asdict(self).items()}
-        safetensors.numpy.save_file(arrays, path)
+        path.write_bytes(safetensors.numpy.save(arrays))
 
     def distances(self, summaries: Floats) -> Floats:
         """(N, D) to (N,)"""

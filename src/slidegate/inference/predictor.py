@@ -96,12 +96,17 @@ class Predictor:
             except InputError as error:
                 status = error.status if isinstance(error, SlideProblem) else "unreadable"
                 return Examined(failed(status, str(error)))
-            return self._examine(found.arrays, imported_places(found, mpp) if maps else None)
+            in_bag = np.zeros(len(found.arrays["features"]), bool)
+            in_bag[found.rows_within(self.card.imported_limit)] = True
+            places = imported_places(found, mpp) if maps else None
+            return self._examine(found.arrays | {"in_bag": in_bag}, places)
         (embedded,) = self._extractor.embed([SlideInput.at(path, mpp)], whole=maps)
+        loss = vars(embedded.survey.loss) if embedded.survey else {}
         if problem := embedded.problem:
-            return Examined(failed(problem.status, problem.message), embedded)
+            return Examined(failed(problem.status, problem.message) | loss, embedded)
         places = embedded_places(embedded, self.card.model.magnification) if maps else None
-        return replace(self._examine(embedded.arrays, places), embedded=embedded)
+        examined = self._examine(embedded.arrays, places)
+        return replace(examined, row=examined.row | loss, embedded=embedded)
 
     def _examine(self, arrays: Mapping[str, NDArray[Any]], places: Places | None) -> Examined:
         card, whole = self.card, Bag.of(arrays)

@@ -28,16 +28,17 @@ class TableModel:
     def predict(self, table: pd.DataFrame, mpp: float | None = None) -> pd.DataFrame:
         """Take paths under `slide` and, for imported features that have one, under `context`."""
         serving, root = _SERVING_VARIABLE in os.environ, os.environ.get(ROOT_VARIABLE)
-        if serving and not root:
+        # In a notebook too, because a model cannot tell one from somebody's web server.
+        if not root:
             raise InputError(
-                f"This server reads no slides until it is started with {ROOT_VARIABLE} set to the "
-                "folder that holds them."
+                f"This model reads no slides until the variable {ROOT_VARIABLE} names the folder "
+                "that holds them."
             )
 
         def locate(name: object) -> Path:
             if not isinstance(name, str) or not name or "\0" in name:
                 raise InputError(f"{name!r} is not a path.")
-            return _under(Path(root), name) if root else Path(name).expanduser().absolute()
+            return _under(Path(root).expanduser(), name)
 
         requests = [
             Request(locate(slide), mpp, None if pd.isna(context) else locate(context))

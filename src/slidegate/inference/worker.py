@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import ParamSpec, TypeVar, cast
 
 from slidegate.errors import SlidegateError
+from slidegate.privacy import SWITCHES
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -41,6 +42,7 @@ class Worker:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _START, path, str(theirs.fileno()), *preload],
+                env=os.environ | SWITCHES,
                 stdin=subprocess.PIPE,
                 pass_fds=[theirs.fileno()],
                 process_group=0,  # Ctrl-C is for the owner.

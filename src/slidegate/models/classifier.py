@@ -92,7 +92,7 @@ class Classifier(nn.Module):
         return classifier.eval()
 
     def save(self, path: Path) -> None:
-        safetensors.torch.save_file(self.state_dict(), path)
+        path.write_bytes(safetensors.torch.save(self.state_dict()))
 
     def thresholds(self) -> dict[str, list[float]]:
         tasks = self.calibration.tasks

@@ -28,4 +28,4 @@ class TissueClassifier(nn.Module):
     def save(self, path: Path) -> None:
         """In the form that `TissueSorter` reads."""
         state = self.backbone.body.state_dict() | self.head.state_dict(prefix=f"{HEAD}.")
-        safetensors.torch.save_file({k: v.contiguous() for k, v in state.items()}, path)
+        path.write_bytes(safetensors.torch.save({k: v.contiguous() for k, v in state.items()}))

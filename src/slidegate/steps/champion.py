@@ -3,12 +3,14 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
+from slidegate.backends.mlflow import Store
 from slidegate.backends.registry import Registry, Version
 from slidegate.errors import InputError
 from slidegate.evaluation.challenge import Champion
 from slidegate.features.store import MISSING, OK
 from slidegate.inference.card import Card
 from slidegate.steps.frozen import embed_for, fetched, score_frozen
+from slidegate.steps.seen import completed, unchecked_ids
 from slidegate.steps.versions import predecessors
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
@@ -39,17 +41,16 @@ class Opposition:
     notes: tuple[str, ...] = ()
 
 
-def score_champion(
-    registry: Registry, rival: Version, study: Study, workspace: Workspace
-) -> Opposition:
+def score_champion(store: Store, rival: Version, study: Study, workspace: Workspace) -> Opposition:
     name = f"Version {rival.number}, the model to match,"
     try:
-        with fetched(registry.uri(rival.number), workspace) as folder:
-            decider = Card.read(folder).decider
-            slides = score_frozen(folder, study, workspace, _judged(study))
+        with fetched(store.registry.uri(rival.number), workspace) as folder:
+            card = Card.read(folder)
+            seen = completed(card.seen, store)
+            slides = score_frozen(folder, seen, study, workspace, _judged(study))
     except InputError as error:
         return Opposition(obstacle=f"{name} cannot be scored.", cause=str(error))
-    notes = []
+    notes = unchecked_ids(name, seen)
     for cohort, own in slides[slides["status"] != MISSING].groupby("cohort"):
         if failed := (own["status"] != OK).sum():
             notes.append(f"{name} could not score {failed} of {len(own)} slides of '{cohort}'.")
@@ -60,7 +61,7 @@ def score_champion(
             f"{name} was trained or tuned on {leaked} external patients. They are left out of the "
             "comparison with it."
         )
-    return Opposition(Champion(slides[~slides["seen"]], decider), notes=tuple(notes))
+    return Opposition(Champion(slides[~slides["seen"]], card.decider), notes=tuple(notes))
 
 
 def _judged(study: Study) -> list[str]:

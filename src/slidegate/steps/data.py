@@ -19,10 +19,11 @@ def version_data(workspace: Workspace) -> None:
     progress.finish("Versioning tables and slides")
 
 
-def validate(workspace: Workspace) -> AuditResult:
+def validate(workspace: Workspace, *, to_train: bool = True) -> AuditResult:
     progress.report("Auditing labels")
     _reproduce(workspace, "labels")
     result = AuditResult.read(workspace)
+    result.require_clean(to_train=to_train)
     progress.finish("Auditing labels", f"warnings: {len(result.audit.findings)}")
     return result
 
@@ -40,7 +41,7 @@ def split(workspace: Workspace) -> SplitResult:
 def embed(workspace: Workspace) -> EmbedResult:
     _reproduce(workspace, "embed")
     if remote := workspace.resolved_study().remote:
-        dvc.push(workspace, remote, ["embed"])
+        dvc.push(workspace, remote, ["manifest", "labels", "embed"])
     return EmbedResult.read(workspace)
 
 

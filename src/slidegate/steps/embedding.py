@@ -50,7 +50,8 @@ def index_features(
     jobs = [job for job in slide_jobs(study, workspace) if job.cohort in cohorts]
     passes: dict[object, list[FeatureSet]] = {}
     for own in sets:
-        passes.setdefault((own.extraction and own.extraction.decoding, own.views), []).append(own)
+        decoding = own.extraction.decoding if own.extraction else own.key
+        passes.setdefault((decoding, own.views), []).append(own)
 
     entries: dict[FeatureSet, dict[str, Entry]] = {}
     made, internal = 0, set(study.named("internal"))
@@ -83,7 +84,9 @@ def index_features(
 
 def _require_enough(index: pd.DataFrame, study: Study) -> None:
     for (cohort, _), own in index.groupby(["cohort", "features"]):
-        if not (own["status"] == OK).any():
+        # A first try may have files of one cohort only. Training asks for the others.
+        is_awaited = (own["status"] == MISSING).all() and (index["status"] != MISSING).any()
+        if not is_awaited and not (own["status"] == OK).any():
             first = own.sort_values("status", key=lambda status: status == MISSING).iloc[0]
             raise InputError(
                 f"No slide of '{cohort}' gave features. {first['slide_id']}: {first['reason']}"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from slidegate import progress
-from slidegate.backends.mlflow import open_store
+from slidegate.backends.mlflow import has_store, open_store
 from slidegate.cohorts.tables import export_csv
 from slidegate.errors import InputError
 from slidegate.evaluation.comparison import Scores, standings
@@ -18,6 +18,7 @@ from slidegate.reports.evaluation import MODEL, write_evaluation
 from slidegate.steps import data
 from slidegate.steps.frozen import fetched, score_frozen
 from slidegate.steps.plan import for_people
+from slidegate.steps.seen import completed, unchecked_ids
 from slidegate.steps.verdicts import CohortEvaluation, Evaluation
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
@@ -31,9 +32,13 @@ def evaluate(study: Study, workspace: Workspace, model: str | None) -> Evaluatio
             model = model or store.registry.champion_uri()
     with fetched(model, workspace) as folder:
         card = Card.read(folder)
+        seen = card.seen
+        if seen.withheld and has_store(study, workspace):
+            with open_store(study, workspace) as store:
+                seen = completed(seen, store)
         data.version_data(workspace)
-        data.validate(workspace)
-        slides = score_frozen(folder, study, workspace, list(study.cohorts))
+        data.validate(workspace, to_train=False)
+        slides = score_frozen(folder, seen, study, workspace, list(study.cohorts))
     if not (slides["status"] == OK).any():
         raise InputError(f"No slide could be scored: {slides['status'].value_counts().to_dict()}.")
 
@@ -50,17 +55,21 @@ def evaluate(study: Study, workspace: Workspace, model: str | None) -> Evaluatio
         cohorts[name] = _summary(own, new).model_copy(
             update={"auroc": compared[-1].standings[0].auroc if len(new) else {}}
         )
+    warnings = [line for name, own in cohorts.items() for line in own.warnings(name)]
+    warnings += unchecked_ids("The model", seen)
     write_evaluation(
         target,
         compared,
         familiar=card.familiar_distances,
-        warnings=[line for name, own in cohorts.items() for line in own.warnings(name)],
+        warnings=warnings,
         strata=study.strata,
         study=study.name,
         model=model,
     )
     progress.finish(_ACTIVITY)
-    return Evaluation(model=model, cohorts=cohorts, report=target / "report.html")
+    return Evaluation(
+        model=model, cohorts=cohorts, warnings=warnings, report=target / "report.html"
+    )
 
 
 def _summary(slides: pd.DataFrame, new: pd.DataFrame) -> CohortEvaluation:

@@ -4,13 +4,15 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from slidegate.features.bags import FORMAT_VERSION
-from slidegate.features.imports import Provenance, require_alike
+from slidegate.features.imports import IMPORT_VERSION, Provenance, require_alike
 from slidegate.features.recipes import pin_encoder
 from slidegate.features.store import Extraction, FeatureStore, Weights
 from slidegate.features.tissue import TISSUE_FILE
 from slidegate.files import key_of
 from slidegate.steps.tissue_result import classifier_folder, tissue_filter
+from slidegate.study.learning import IMPORTED
 from slidegate.study.schema import Study
+from slidegate.study.unused import changed_keys
 from slidegate.study.workspace import Workspace
 
 
@@ -21,7 +23,11 @@ class FeatureSet:
     extraction: Extraction | None = field(default=None, compare=False)
     weights: Weights | None = field(default=None, compare=False)
     declared: Provenance | None = field(default=None, compare=False)
-    """For imported features: what the study says of them."""
+    """For imported features: what the cohorts say of them."""
+    expected: Provenance | None = field(default=None, compare=False)
+    """For imported features: what the study's `encoder` and `tiles` say."""
+    limit: int | None = None
+    """For imported features: the most tiles in a bag."""
 
     @property
     def key(self) -> str:
@@ -36,8 +42,8 @@ class FeatureSet:
 
 def feature_sets(study: Study, workspace: Workspace) -> dict[str, FeatureSet]:
     variants = study.variants()
-    if imported := imported_set(study, workspace):
-        return dict.fromkeys(variants, imported)
+    if study.imports_features:
+        return {n: imported_set(study, workspace, v.tiles.limit) for n, v in variants.items()}
 
     pin, sets = cache(pin_encoder), {}
     for name, variant in variants.items():
@@ -60,7 +66,8 @@ def feature_sets(study: Study, workspace: Workspace) -> dict[str, FeatureSet]:
     }
 
 
-def imported_set(study: Study, workspace: Workspace) -> FeatureSet | None:
+def imported_set(study: Study, workspace: Workspace, limit: int | None) -> FeatureSet:
+    """The bags of a study that imports its features, each cut to `limit` tiles."""
     declared = None
     for name, cohort in study.cohorts.items():
         if features := cohort.features:
@@ -70,7 +77,13 @@ def imported_set(study: Study, workspace: Workspace) -> FeatureSet | None:
             declared = require_alike(
                 declared or own, own, f"cohort '{name}'", "another cohort holds"
             )
-    if declared is None:
-        return None
-    store = FeatureStore(workspace.features / key_of(FORMAT_VERSION, declared.model_dump()))
-    return FeatureSet(store, declared=declared)
+    assert declared is not None
+    tiles = study.tiles
+    expected = Provenance(
+        encoder=None if study.encoder.name == IMPORTED else study.encoder.name,
+        tile_um=tiles.size * tiles.mpp[0] if changed_keys(tiles) & {"size", "mpp"} else None,
+        context=declared.context,
+    )
+    key = key_of(FORMAT_VERSION, IMPORT_VERSION, declared.model_dump(), limit)
+    store = FeatureStore(workspace.features / key)
+    return FeatureSet(store, declared=declared, expected=expected, limit=limit)

@@ -14,6 +14,7 @@ from slidegate.features.bags import StoredBag
 from slidegate.features.imports import Provenance, require_alike
 from slidegate.features.store import OK
 from slidegate.inference.card import Card, weights_of
+from slidegate.inference.fingerprints import Fingerprints
 from slidegate.steps.embedding import index_features
 from slidegate.steps.feature_sets import FeatureSet, imported_set
 from slidegate.steps.plan import labelled_slides, with_bags
@@ -33,13 +34,14 @@ def embed_for(
     folder: Path, study: Study, workspace: Workspace, cohorts: list[str]
 ) -> tuple[FeatureSet, pd.DataFrame]:
     """Make the bags that the model reads. Returns them with their index."""
-    card, features = Card.read(folder), imported_set(study, workspace)
+    card = Card.read(folder)
     _require_same_classes(card, study)
-    if bool(features) != bool(card.imported):
-        has, needs = ("features", "slides") if features else ("slides", "features")
+    if study.imports_features != bool(card.imported):
+        needs, has = ("features", "slides") if card.imported else ("slides", "features")
         raise InputError(f"The model reads {needs}, and the study's cohorts give {has}.")
-    if features is None:
-        assert card.extraction is not None
+    if card.extraction is None:
+        features = imported_set(study, workspace, card.imported_limit)
+    else:
         given = workspace.locate(study.encoder.weights) if study.encoder.weights else None
         weights = weights_of(card.extraction, folder, given)
         features = FeatureSet.extracted(workspace, card.extraction, weights)
@@ -51,7 +53,7 @@ def embed_for(
 
 
 def score_frozen(
-    folder: Path, study: Study, workspace: Workspace, cohorts: list[str]
+    folder: Path, seen: Fingerprints, study: Study, workspace: Workspace, cohorts: list[str]
 ) -> pd.DataFrame:
     """Return these cohorts' slides, with predictions and whether the model has `seen` them.
 
@@ -67,7 +69,7 @@ def score_frozen(
         slides[truth_column(task)] = ""
     names = slides.loc[slides["status"] == OK, "slide_id"]
     scores = predictor.score({name: StoredBag(features.store.bag(name)) for name in names})
-    return slides.assign(seen=predictor.card.seen.covers(slides)).join(scores, on="slide_id")
+    return slides.assign(seen=seen.covers(slides)).join(scores, on="slide_id")
 
 
 def _require_same_classes(card: Card, study: Study) -> None:

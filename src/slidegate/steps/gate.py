@@ -72,7 +72,7 @@ def _judged(
     sweep = Sweep.read(workspace)
     candidate = plan_sweep(study, workspace)[sweep.candidate]
     rival = rival_of(candidate.weights_key, store.registry, study)
-    opposition = score_champion(store.registry, rival, study, workspace) if rival else Opposition()
+    opposition = score_champion(store, rival, study, workspace) if rival else Opposition()
     verdict = _verdict(candidate, opposition, study, workspace)
     scored = models_scored(store, study.named("external"))
     card = model_card(

@@ -10,8 +10,9 @@ from slidegate.cohorts.findings import Audit
 from slidegate.cohorts.manifest import slide_checksums
 from slidegate.cohorts.splits import split_patients
 from slidegate.cohorts.tables import export_csv, load_csv, save_csv
-from slidegate.errors import AuditError, InputError
+from slidegate.errors import InputError
 from slidegate.files import write_text
+from slidegate.steps.results import AuditResult
 from slidegate.study.schema import stratum_column
 from slidegate.study.workspace import Workspace
 
@@ -34,14 +35,14 @@ def write_labels(workspace: Workspace) -> None:
     page = render("audit.html", study=study.name, audit=audit, suites=[s.name for s in suites])
     write_text(docs / "index.html", page)
     export_csv(assembly.matches, docs / "matches.csv")
-    if audit.errors:
-        raise AuditError(f"The labels have errors. All of them are in {docs / 'index.html'}.")
+    AuditResult.read(workspace).require_clean(to_train=False)
     save_csv(assembly.labels, workspace.labels)
     save_csv(assembly.attributes, workspace.attributes)
 
 
 def write_splits(workspace: Workspace) -> None:
     study, labels = workspace.resolved_study(), load_csv(workspace.labels)
+    AuditResult.read(workspace).require_clean(to_train=True)
     if not study.named("internal"):
         raise InputError("The study has no internal cohort to train on.")
     labels["hospital"] = load_csv(workspace.attributes)[stratum_column("hospital")]

@@ -23,10 +23,11 @@ def run_through(last: str, workspace: Workspace, *, restored: bool = False) -> S
         result = SplitResult.read(workspace)
     else:
         data.version_data(workspace)
-        result = data.validate(workspace)
+        result = data.validate(workspace, to_train=last != "embed")
         if last == "validate":
             return result
-        result = data.split(workspace)
+        if last != "embed":  # A few slides, to try things out, are too few to split.
+            result = data.split(workspace)
     if last == "split":
         return result
     if workspace.resolved_study().tissue:

@@ -10,8 +10,9 @@ from slidegate.features.bags import StoredBag
 from slidegate.features.imports import Provenance
 from slidegate.features.tissue import TISSUE_FILE
 from slidegate.files import key_of, write_text
-from slidegate.inference.card import CARD_FILE, ENCODER_FILE, REFERENCE_FILE, Card, Fingerprints
+from slidegate.inference.card import CARD_FILE, ENCODER_FILE, REFERENCE_FILE, Card
 from slidegate.inference.familiarity import Reference, fit_reference, summary_of
+from slidegate.inference.fingerprints import Fingerprints
 from slidegate.steps.plan import Ensemble
 
 _REFERENCE_PATIENTS = 500
@@ -38,29 +39,33 @@ def package(ensemble: Ensemble, data_version: str, folder: Path) -> None:
         imported=None
         if features.extraction
         else Provenance.model_validate(features.store.settings()),
+        imported_limit=features.limit,
         model=ensemble.variant.model,
         features=first.features,
         context=first.context,
         members=members,
         decider=ensemble.decider,
         data_version=data_version,
-        seen=fingerprints(ensemble),
+        seen=Fingerprints.shareable(_salt(ensemble), _used(ensemble)),
         familiar_distances=familiar_distances,
     )
     write_text(folder / CARD_FILE, card.model_dump_json(indent=1))
 
 
 def fingerprints(ensemble: Ensemble) -> Fingerprints:
-    used = _used(ensemble)
-    salt = key_of([trial.key for trial in ensemble.trials])
-    return Fingerprints.of(salt, used.drop_duplicates("slide_id"))
+    """Of every patient and slide that it was trained or tuned on, private ids included."""
+    return Fingerprints.of(_salt(ensemble), _used(ensemble))
+
+
+def _salt(ensemble: Ensemble) -> str:
+    return key_of([trial.key for trial in ensemble.trials])
 
 
 def _reference(ensemble: Ensemble) -> tuple[Reference, dict[int, float]]:
     """From a slide each of some patients: a patient's second slide would seem too familiar."""
     from slidegate.models.classifier import at_magnification
 
-    shuffled = _used(ensemble).drop_duplicates("slide_id").sample(frac=1, random_state=0)
+    shuffled = _used(ensemble).sample(frac=1, random_state=0)
     chosen = shuffled.drop_duplicates("patient_id")["slide_id"][:_REFERENCE_PATIENTS]
     store, magnification = ensemble.features.store, ensemble.variant.model.magnification
     bags = (at_magnification(StoredBag(store.bag(name)).load(), magnification) for name in chosen)
@@ -69,4 +74,5 @@ def _reference(ensemble: Ensemble) -> tuple[Reference, dict[int, float]]:
 
 def _used(ensemble: Ensemble) -> pd.DataFrame:
     """The slides that any trial was trained or tuned on."""
-    return pd.concat(trial.slides[trial.slides["part"] != "test"] for trial in ensemble.trials)
+    used = (trial.slides[trial.slides["part"] != "test"] for trial in ensemble.trials)
+    return pd.concat(used).drop_duplicates("slide_id")

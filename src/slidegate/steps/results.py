@@ -5,8 +5,10 @@ from collections import Counter
 from pathlib import Path
 from typing import Self
 
-from slidegate.cohorts.findings import Audit
+from slidegate.cohorts.findings import TOO_FEW_TO_TRAIN, Audit
+from slidegate.errors import AuditError
 from slidegate.evaluation.standings import Standing
+from slidegate.slides.losses import TissueLoss, large_loss
 from slidegate.steps.stored import Stored
 from slidegate.steps.verdicts import GateResult
 from slidegate.study.base import Section
@@ -21,6 +23,11 @@ class AuditResult(Section):
     def read(cls, workspace: Workspace) -> Self:
         audit = Audit.model_validate_json(workspace.audit.read_bytes())
         return cls(audit=audit, report=workspace.reports / "audit" / "index.html")
+
+    def require_clean(self, *, to_train: bool) -> None:
+        """A few slides are too few to train on, but can be embedded or scored."""
+        if any(to_train or error.check != TOO_FEW_TO_TRAIN for error in self.audit.errors):
+            raise AuditError(f"The labels have errors. All of them are in {self.report}.")
 
 
 class SplitResult(Section):
@@ -41,7 +48,11 @@ class EmbedResult(Section):
     """For each cohort: its slides by status, under the study's own tiles and encoder."""
     failures: dict[str, str]
     """The reason, for each slide that has a file but no bag."""
+    large_losses: dict[str, TissueLoss]
+    """For each slide that has a bag, but loses much of its tissue to ink or blur."""
     index: Path
+    pictures: Path | None
+    """The folder of contact sheets. Imported features have none."""
 
     @classmethod
     def read(cls, workspace: Workspace) -> Self:
@@ -53,7 +64,14 @@ class EmbedResult(Section):
         failures = {
             r["slide_id"]: r["reason"] for r in rows if r["status"] not in {"ok", "missing"}
         }
-        return cls(statuses=statuses, failures=failures, index=workspace.feature_index)
+        losses = {r["slide_id"]: large_loss(r) for r in reversed(rows) if r["status"] == "ok"}
+        return cls(
+            statuses=statuses,
+            failures=failures,
+            large_losses={slide: loss for slide, loss in sorted(losses.items()) if loss},
+            index=workspace.feature_index,
+            pictures=sheets if (sheets := workspace.reports / "slides").exists() else None,
+        )
 
 
 class Sweep(Stored):

@@ -8,6 +8,7 @@ from importlib import import_module
 from slidegate.files import code_version, write_text
 from slidegate.privacy import stay_private
 from slidegate.steps import relay
+from slidegate.study.ignoring import keep_out_of_git
 from slidegate.study.loading import load_study
 from slidegate.study.setup import protect_users_files
 from slidegate.study.workspace import Workspace
@@ -34,5 +35,6 @@ def main() -> None:
 def resolve(workspace: Workspace) -> None:
     study = load_study(workspace.study_file, json.loads(os.environ.get(OVERRIDES_VARIABLE, "[]")))
     protect_users_files(study, workspace)
+    keep_out_of_git(study, workspace)
     write_text(workspace.params, study.model_dump_json(indent=1))
     write_text(workspace.code_version, json.dumps(code_version()))

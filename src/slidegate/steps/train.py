@@ -11,9 +11,10 @@ from slidegate.backends.ray import Cluster, ray_cluster
 from slidegate.errors import SlidegateError
 from slidegate.files import write_text
 from slidegate.steps.champion import embed_for_champion, rival_of
-from slidegate.steps.packaging import package
+from slidegate.steps.packaging import fingerprints, package
 from slidegate.steps.plan import Ensemble, plan_sweep
 from slidegate.steps.results import Sweep
+from slidegate.steps.seen import keep_fingerprints
 from slidegate.steps.tracking import SweepLog
 from slidegate.study.schema import FULL, Study
 from slidegate.study.workspace import Workspace
@@ -49,6 +50,7 @@ def train(workspace: Workspace) -> Sweep:
         )
         # The run keeps its first candidate, since that may since have met an external cohort.
         if "model_uri" not in log.tags:
+            keep_fingerprints(store, log.run_id, fingerprints(finished[candidate]))
             with tempfile.TemporaryDirectory() as folder:
                 package(finished[candidate], workspace.data_version(), Path(folder))
                 log.set_tags(

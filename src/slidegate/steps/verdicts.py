@@ -77,4 +77,5 @@ class CohortEvaluation(Section):
 class Evaluation(Section):
     model: str
     cohorts: dict[str, CohortEvaluation]
+    warnings: list[str]
     report: Path

@@ -76,11 +76,11 @@ class Mlflow(Server):
 
 
 class S3(Server):
+    prefix: Bucket
+    """A bucket of yours, or a folder in one. It receives the patient tables, so has no default."""
     in_cluster: Address = "http://minio:9000"
     secret: KubernetesName | None = "slidegate-s3"
     """Holds AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."""
-    prefix: Bucket = "s3://slidegate"
-    """Where submissions, their results and their data versions go."""
 
 
 class Volume(Section):

@@ -23,9 +23,13 @@ class Split(Section):
     """The same seed gives the same split."""
 
 
+IMPORTED = "imported"
+"""The encoder's name in a study that imports its features and names none."""
+
+
 class Encoder(Section):
     name: str = "resnet50"
-    """A preset, any timm name, or hf-hub:OWNER/MODEL."""
+    """A preset, any timm name, or hf-hub:OWNER/MODEL. Imported features must have the one named."""
     weights: str | None = None
     """A local file to use in place of the published weights."""
     precision: Literal["auto", "float32"] = "auto"
@@ -88,12 +92,6 @@ class Model(Section):
         if self.column and self.name != "logistic":
             raise ValueError("'column' applies to the logistic model only")
         return self
-
-
-M3C2_ONLY = {
-    *("fusion", "disentanglement", "disentanglement_form", "pooling", "graph_alpha"),
-    *("label_correlation", "confidence", "modulation", "without"),
-}
 
 
 class Training(Section):

@@ -16,7 +16,7 @@ from pydantic import (
 from slidegate.errors import suggest
 from slidegate.study.base import Name, OneOrMore, Section, problems_of
 from slidegate.study.cohort import Cohort
-from slidegate.study.learning import M3C2_ONLY, Encoder, Model, Split, Training
+from slidegate.study.learning import Encoder, Model, Split, Training
 from slidegate.study.overrides import expand_ablations, with_value
 from slidegate.study.rules import Rule
 from slidegate.study.scheme import UNKNOWN, Scheme
@@ -93,6 +93,11 @@ class Study(Section):
         return [name for name, cohort in self.cohorts.items() if cohort.role == role]
 
     @property
+    def imports_features(self) -> bool:
+        """Whether the cohorts give another tool's feature files, in place of slides."""
+        return any(cohort.features for cohort in self.cohorts.values())
+
+    @property
     def strata(self) -> list[str]:
         within = [rule.within for rule in self.gate if rule.within]
         return list(dict.fromkeys([*self.evaluation.strata, *within]))
@@ -119,20 +124,16 @@ class Study(Section):
     def _variants_can_run(self) -> Self:
         if FULL in self.ablations:
             raise ValueError(f"ablations: '{FULL}' names the study's own settings")
-        imports = any(cohort.features for cohort in self.cohorts.values())
+        imports = self.imports_features
         paired = all(c.features and c.features.context for c in self.cohorts.values())
         for name, variant in self.variants().items():
             model, where = variant.model, "" if name == FULL else f"ablations.{name}: "
             if model.magnification == "low" and not (paired if imports else variant.tiles.mpp[1:]):
                 raise ValueError(f"{where}model.magnification is low, but there is only one")
-            unused = {
-                key.removeprefix("model.") for key in self.ablations.get(name, {})
-            } & M3C2_ONLY
-            if unused and model.name != "m3c2":
-                raise ValueError(f"{where}model.{min(unused)} changes nothing in {model.name}")
             if all(task.role in model.without for task in self.labels.learnt.values()):
                 raise ValueError(f"{where}model.without leaves no task to learn")
-            changed = (variant.tiles, variant.encoder) != (self.tiles, self.encoder)
+            tiling = variant.tiles.model_copy(update={"limit": self.tiles.limit})
+            changed = (tiling, variant.encoder) != (self.tiles, self.encoder)
             if imports and (changed or variant.encoder.views > 1):
                 raise ValueError(f"{where}imported features cannot be tiled or embedded anew")
         if not self.model.reads_slides:
@@ -152,7 +153,7 @@ class Study(Section):
             raise ValueError("tiles.keep is tumour, but there is no `tissue` section to find it")
         if self.tissue and not needed:
             raise ValueError("tissue: no bag uses this classifier. Set `tiles.keep: tumour`")
-        if needed and any(cohort.features for cohort in self.cohorts.values()):
+        if needed and self.imports_features:
             raise ValueError("tiles.keep: tumour cannot be found in imported features")
         return self
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from slidegate.errors import InputError, listing, suggest
 from slidegate.files import write_text
 from slidegate.study.cohort import is_s3
+from slidegate.study.ignoring import keep_out_of_git
 from slidegate.study.loading import load_study
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
@@ -17,7 +18,6 @@ _SETTINGS = {
     ".dvc/config": "[core]\n    no_scm = True\n    analytics = false\n    check_update = false\n",
     # DVC would otherwise search every slide folder for pipelines.
     ".dvcignore": "/*/\n!/data/\n!/reports/\n/data/features/\n",
-    ".gitignore": "# All else is patient data, or can be made again.\n/*\n!/study.yaml\n",
 }
 
 
@@ -38,7 +38,7 @@ def create_study(workspace: Workspace, preset: str, tables: Path | None = None) 
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, target)
     shutil.copyfile(PRESETS[preset], workspace.study_file)
-    _write_absent(workspace, ".gitignore")
+    keep_out_of_git(study, workspace)
 
 
 def write_stages(workspace: Workspace) -> None:

@@ -29,7 +29,7 @@ stages:
   split:
     desc: Assigns internal patients to training, validation and test.
     cmd: slidegate-stage split
-    deps: [data/labels.csv, data/attributes.csv, data/manifest.csv, data/code.json]
+    deps: [data/labels.csv, data/attributes.csv, data/audit.json, data/manifest.csv, data/code.json]
     params:
       - data/params.json: [split, labels, cohorts]
     outs: [data/splits.csv]

@@ -41,6 +41,14 @@ def test_an_overwritten_slide_is_read_again(study, hashed):
     assert hashed[2:] == ["a.svs"]
 
 
+def test_a_slide_replaced_with_its_size_and_time_kept_is_read_again(study, tmp_path):
+    study.make(TABLE, ["a.svs", "b.svs"])
+    os.utime(tmp_path / "slides/a.svs", (1, 1))
+    checksums(study)
+    os.utime(study.write("slides/a.svs", "other"), (1, 1))
+    assert checksums(study) == [md5("other"), md5("b.svs")]
+
+
 def test_files_of_one_size_and_time_that_swap_names_swap_checksums(study, tmp_path):
     study.make(TABLE, ["a.svs", "b.svs"])
     a, b, spare = (tmp_path / "slides" / name for name in ("a.svs", "b.svs", "spare"))

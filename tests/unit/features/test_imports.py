@@ -67,6 +67,21 @@ def test_the_authors_repeats_are_dropped_and_their_pairs_kept(tmp_path):
     assert len(arrays["context_features"]) == 3
 
 
+def test_features_and_coordinates_of_different_lengths_are_refused(tmp_path):
+    with pytest.raises(SlideProblem, match="features for 6 tiles and coordinates for 4"):
+        import_features(file_with(tmp_path / "a.h5", features=FEATURES, coords=COORDS[:4]))
+
+
+@pytest.mark.parametrize("placed", [True, False])
+def test_the_limit_takes_tiles_from_all_over_the_slide(tmp_path, placed):
+    coords = np.argwhere(np.ones((40, 40))) * 113.5 + 7
+    datasets = {"feats": np.ones((1600, 2))} | ({"coords": coords} if placed else {})
+    imported = import_features(file_with(tmp_path / "a.h5", **datasets))
+    assert len(imported.rows_within(None)) == 1600
+    counts, *_ = np.histogram2d(*coords[imported.rows_within(320)].T, bins=4)
+    assert counts == pytest.approx(np.full((4, 4), 20), abs=3 if placed else 12)
+
+
 def test_magnifications_of_other_tools_are_not_paired_by_guess(tmp_path):
     high, low = (file_with(tmp_path / name, features=FEATURES) for name in ("high.h5", "low.h5"))
     with pytest.raises(SlideProblem, match="does not pair"):

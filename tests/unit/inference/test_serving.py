@@ -1,10 +1,7 @@
-import os
-
 import mlflow
 import pandas as pd
 import pytest
 from mlflow.exceptions import MlflowException
-from mlflow.pyfunc import scoring_server
 
 from slidegate.inference.serving import ROOT_VARIABLE
 
@@ -29,16 +26,14 @@ def root(small, tmp_path, monkeypatch):
     return tmp_path / "root"
 
 
-def test_a_notebook_reads_any_slide_and_a_server_without_a_root_none(
-    loaded, small, tmp_path, monkeypatch
-):
-    path = small(tmp_path / "a.svs")
-    assert list(ask(loaded, path, tmp_path / "absent.svs")["status"]) == ["ok", "unreadable"]
-    assert list(ask(loaded, path, mpp=8.0)["status"]) == ["too_coarse"]
-    monkeypatch.setattr("os.environ", dict(os.environ))
-    scoring_server.init(loaded)
+def test_without_a_root_no_slide_is_read_whoever_serves_the_model(loaded, small, tmp_path):
     with pytest.raises(MlflowException, match=ROOT_VARIABLE):
-        ask(loaded, path)
+        ask(loaded, small(tmp_path / "a.svs"))
+
+
+def test_each_slide_gets_a_status(loaded, root):
+    assert list(ask(loaded, "in.svs", "absent.svs")["status"]) == ["ok", "unreadable"]
+    assert list(ask(loaded, "in.svs", mpp=8.0)["status"]) == ["too_coarse"]
 
 
 def test_paths_and_links_that_stay_under_the_root_are_read(loaded, root):

@@ -60,7 +60,6 @@ def _(result: Evaluation) -> None:
         ["median distance (limit 1)", *(number(own.median_distance) for own in cohorts)],
     ]
     table(["", *result.cohorts], rows)
-    for name, cohort in result.cohorts.items():
-        for warning in cohort.warnings(name):
-            say(warning, "yellow")
+    for warning in result.warnings:
+        say(warning, "yellow")
     say(f"Report: {typed(result.report)}")
