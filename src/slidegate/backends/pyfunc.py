@@ -24,7 +24,7 @@ _MODEL_NEEDS = [
     *["h5py", "huggingface-hub", "imagecodecs", "mlflow", "numpy", "opencv-python-headless"],
     *["openslide-bin", "openslide-python", "pandas", "pillow", "pydantic", "pydicom"],
     *["python-calamine", "pyyaml", "safetensors", "scipy", "simplejpeg", "tifffile", "timm"],
-    *["torch", "torchvision", "transformers"],
+    *["torch", "torchvision", "transformers", "charset-normalizer"],
 ]
 
 

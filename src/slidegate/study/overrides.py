@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from slidegate.errors import suggest
-from slidegate.study.yaml_text import parse_yaml
+from slidegate.study.yaml_text import MAX_DEPTH, parse_yaml
 
 SUITES = {path.stem: path for path in Path(__file__).with_name("suites").glob("*.yaml")}
 # Sections that may be written as one word, and the key that the word stands for.
@@ -23,6 +23,8 @@ def with_value(node: Any, dotted_key: str, value: Any, parent: str = "") -> Any:
     """Return a changed copy: YAML anchors may share one node among several cohorts."""
     if not dotted_key:
         return value
+    if dotted_key.count(".") >= MAX_DEPTH:
+        raise ValueError(f"a key has at most {MAX_DEPTH} parts between its dots")
     key, _, rest = dotted_key.partition(".")
     if isinstance(node, list):
         if not (key.isdecimal() and int(key) < len(node)):
