@@ -10,6 +10,7 @@ from slidegate.cohorts.assembly import select_slides
 from slidegate.cohorts.manifest import MANIFEST_COLUMNS
 from slidegate.cohorts.tables import require_table, save_csv
 from slidegate.errors import InputError, SlidegateError
+from slidegate.files import file_digest
 from slidegate.steps.sources import open_source
 from slidegate.study.cohort import Table, is_s3
 from slidegate.study.workspace import Workspace
@@ -44,12 +45,26 @@ def _copy_table(table: Table, workspace: Workspace, copy: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
     if is_s3(table.path):
         s3.fetch_object(table.path, copy)
-        return
-    path = workspace.locate(table.path)
-    if table.url and not path.exists():
-        _download(table, path)
-    require_table(path)
-    shutil.copyfile(path, copy)
+    else:
+        path = workspace.locate(table.path)
+        if table.url and not path.exists():
+            _download(table, path)
+        require_table(path)
+        shutil.copyfile(path, copy)
+    # The copy is what the study reads, whatever becomes of the original.
+    if table.sha256 and (found := file_digest(copy)) != table.sha256:
+        copy.unlink()
+        raise InputError(_changed_table(table, found))
+
+
+def _changed_table(table: Table, found: str) -> str:
+    downloads = table.url and not is_s3(table.path)
+    undo = "move it away, and it will be downloaded again" if downloads else "put the original back"
+    return (
+        f"{table.path} is not the table that the study expects: it differs from its `sha256`. If "
+        f"you changed it on purpose, write `sha256: {found}` for it in study.yaml"
+        f"{' and delete its `url`' if table.url else ''}. If not, {undo}."
+    )
 
 
 def _download(table: Table, path: Path) -> None:

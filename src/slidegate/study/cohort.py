@@ -24,16 +24,16 @@ class Table(Section):
     sheet: str | None = None
     """Needed if several sheets hold a table."""
     url: Url | None = None
-    """Where to download the file from while it is absent."""
+    """Where to download the file from while it is absent. It needs `sha256`."""
     sha256: Sha256 | None = None
-    """Of the file at `url`."""
+    """The file's SHA-256 checksum. A table that differs from it is refused."""
 
     shorthand = "path"
 
     @model_validator(mode="after")
     def _download_is_pinned(self) -> Self:
-        if (self.url is None) != (self.sha256 is None):
-            raise ValueError("'url' and 'sha256' go together")
+        if self.url and not self.sha256:
+            raise ValueError("'url' needs a 'sha256', by which the download is checked")
         return self
 
 
@@ -79,8 +79,8 @@ class Exclusion(Section):
 class Mask(Section):
     task: Name
     """Whose label becomes unknown."""
-    where: Where = Field(min_length=1)
-    """The rows, chosen as by `keep`."""
+    where: Where = {}
+    """The rows, chosen as by `keep`. Default: all of the cohort's."""
     reason: Text
     """Shown in the audit."""
 
@@ -129,6 +129,8 @@ class Cohort(Section):
     """Labels to treat as unknown."""
     id_prefix: Annotated[str, StringConstraints(pattern=r"^[\w-]*$")] = ""
     """Put before patient and slide ids, where cohorts number theirs alike."""
+    dates_as_ids: bool = False
+    """Accept ids that look like dates or times. Otherwise the audit stops on them."""
 
     @property
     def location(self) -> str:

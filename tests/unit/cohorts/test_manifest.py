@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from slidegate.backends import s3
 from slidegate.cohorts import manifest
 from slidegate.cohorts.tables import load_csv
 from slidegate.errors import InputError, SlidegateError
@@ -108,6 +109,25 @@ def test_a_table_is_downloaded_once(study):
         study.make(path=pinned(site)).versioned()
         assert study.labels("patient_id") == ["P1", "P2"]
         assert len(site.requests) == 1
+
+
+@pytest.mark.parametrize("more", [{}, {"url": "http://127.0.0.1/never-asked"}])
+def test_a_table_that_differs_from_its_checksum_is_refused_and_kept(study, tmp_path, more):
+    table, edited = {"path": "t.csv", **more}, TABLE + b"P3,c\n"
+    study.make(TABLE, path=table | {"sha256": hashlib.sha256(TABLE).hexdigest().upper()})
+    assert study.labels("patient_id") == ["P1", "P2"]
+    study.write("t.csv", edited)
+    with pytest.raises(InputError, match=f"`sha256: {hashlib.sha256(edited).hexdigest()}`"):
+        study.versioned()
+    assert (tmp_path / "t.csv").read_bytes() == edited
+    assert not list(tmp_path.glob("data/tables/**/*.csv"))
+
+
+def test_a_joined_table_on_s3_is_checked_too(study, monkeypatch):
+    monkeypatch.setattr(s3, "read_object", lambda url: b"patient,idh\nP1,WT")
+    study.make(TABLE, join=[{"table": {"path": "s3://b/u.csv", "sha256": "0" * 64}}])
+    with pytest.raises(InputError, match=r"s3://b/u\.csv is not the table that the study expects"):
+        study.versioned()
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ import re
 import pytest
 
 from slidegate.errors import InputError
+from slidegate.study.cluster import load_cluster
 from slidegate.study.loading import load_study
 from slidegate.study.schema import Study
 from slidegate.study.setup import PRESETS, protect_users_files
@@ -66,6 +67,7 @@ def test_an_override_leaves_the_other_users_of_an_anchor_alone(load):
         ("trainig: {}", None, "unknown key 'trainig'. Did you mean 'training'?"),
         ("name: t", None, "line 6: not valid YAML: the key 'name' appears twice"),
         ("remote: {a}*", None, "'single quotes'"),
+        ("remote:\u00a0x", None, "Line 6 holds a no-break space"),
         ("ablations: papr", None, "Did you mean 'paper'?"),
         ("ablations: [paper, paper]", None, "two ablations are named"),
         ("ablations: {x: {model.widht: 64}}", None, "ablations.x: model: unknown key 'widht'"),
@@ -78,7 +80,7 @@ def test_an_override_leaves_the_other_users_of_an_anchor_alone(load):
         ("", "cohorts.a.values.cdkn=gistik", "Did you mean 'gistic'?"),
         ("", "cohorts.a.match=H*", "exactly one {column}"),
         ("", "cohorts.a.match={pattern: '{x}', table: m.csv}", "either 'pattern' or 'table'"),
-        ("", "cohorts.a.table.url=http://127.0.0.1/t", "'url' and 'sha256' go together"),
+        ("", "cohorts.a.table.url=http://127.0.0.1/t", "'url' needs a 'sha256'"),
         ("", "labels=who2021", "Did you mean 'who2021-glioma'?"),
         ("", "labels.skip=idj", "Did you mean 'idh'?"),
         ("", "labels.tasks.idh.values.mutnt=x", "Did you mean 'mutant'?"),
@@ -90,6 +92,59 @@ def test_an_override_leaves_the_other_users_of_an_anchor_alone(load):
 def test_a_mistake_is_named(load, more, override, message):
     with pytest.raises(InputError, match=re.escape(message)):
         load(more, *filter(None, [override]))
+
+
+def multiplying(entry):
+    levels = [f"  a{n}: &a{n} " + entry.format(", ".join([f"*a{n - 1}"] * 9)) for n in range(1, 13)]
+    return "\n".join(["x:", "  a0: &a0 {k: v}", *levels])
+
+
+ENDLESS = {
+    "lists": ("x: " + "[" * 2000 + "]" * 2000, "nested more than 32"),
+    "mappings": ("x: " + "{a: " * 2000 + "}" * 2000, "nested more than 32"),
+    "dashes": ("x:\n" + "- " * 2000 + "a", "nested more than 32"),
+    "chain of aliases": (
+        "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(2000)),
+        "nested more than 32",
+    ),
+    "alias in itself": ("ablations: &a {x: *a}", r"\*a stands inside what it refers to"),
+    "merge of itself": ("x: &a {<<: *a}", r"\*a stands inside"),
+    "multiplying aliases": (multiplying("[{}]"), "more than 500,000 values"),
+    "multiplying merges": (multiplying("{{<<: [{}]}}"), "more than 500,000 values"),
+    "huge": ("#" * 3_000_000, "larger than 2 MB"),
+    "control character": ("\nx: \x07", "line . holds an invisible control character"),
+}
+
+
+@pytest.mark.parametrize(("text", "message"), ENDLESS.values(), ids=ENDLESS)
+def test_yaml_that_cannot_be_read_is_refused_wherever_it_is_given(load, tmp_path, text, message):
+    with pytest.raises(InputError, match=rf"study\.yaml.*{message}"):
+        load(text)
+    with pytest.raises(InputError, match=f"--set gate.*{message}"):
+        load("", f"gate={text}")
+    (tmp_path / "cluster.yaml").write_text(text)
+    with pytest.raises(InputError, match=rf"cluster\.yaml.*{message}"):
+        load_cluster(tmp_path / "cluster.yaml")
+
+
+def test_a_key_with_thousands_of_dots_is_refused(load):
+    key = "model" + ".a" * 5000
+    with pytest.raises(InputError, match="at most 32 parts") as refusal:
+        load("", f"{key}=1")
+    assert len(str(refusal.value)) < 200
+    with pytest.raises(InputError, match="at most 32 parts"):
+        load(f"ablations: {{x: {{? {key} : 1}}}}")
+
+
+def test_a_tagged_value_stays_text():
+    assert parse_yaml("[!!int 06, !!int x, !!timestamp y]", "text") == ["06", "x", "y"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_study_saved_by_notepad_is_read(tmp_path, encoding):
+    text = STUDY.replace("06", "Zürich – Süd").replace("\n", "\r\n")
+    (tmp_path / "study.yaml").write_bytes(text.encode(encoding))
+    assert load_study(tmp_path / "study.yaml").cohorts["a"].keep["site"][0] == "Zürich – Süd"
 
 
 def test_an_ablation_changes_only_what_it_names(load):

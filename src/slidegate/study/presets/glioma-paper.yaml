@@ -2,7 +2,8 @@
 # one patient without glioblastoma. For a model that can be promoted, use the `glioma` preset.
 #
 # The tables are the M3C2 authors' (github.com/LHY1007/M3C2). Each is downloaded to its `path`
-# and checked, unless a file is there already. `slides` may be any folder, or an s3:// prefix.
+# unless a file is there already, and must match its `sha256`. To use an edited table, delete its
+# `url` and `sha256`. `slides` may be any folder, or an s3:// prefix.
 name: glioma-paper
 labels: who2021-glioma
 
