@@ -6,20 +6,19 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
-from unicodedata import normalize
 
 import pandas as pd
-from python_calamine import CalamineError, CalamineWorkbook
 
+from slidegate.cohorts.cells import MAX_MEGABYTES, Grid, clean_cell
+from slidegate.cohorts.workbooks import WORKBOOK_SUFFIXES, read_sheets
 from slidegate.errors import InputError, listing
 from slidegate.files import atomic
+from slidegate.text import decode
 
-MAX_MEGABYTES = 200
 _HEADER_SEARCH_ROWS = 50
-_WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls"}
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u00ad"))
-
-Grid = list[list[str]]
+# A first line that tells Excel the separator. Excel does not count it as a row.
+_SEPARATOR_LINE = re.compile(r'"?sep=([^\w\n"])"?[,;\t ]*\n', re.IGNORECASE)
+_TOTALS = {"total", "totals", "grandtotal", "sum", "summe", "gesamt", "average", "count"}
 
 
 @lru_cache(maxsize=4096)
@@ -36,8 +35,7 @@ def read_table(path: Path, *, expect: Iterable[str], sheet: str | None = None) -
     expected = list(expect)
     require_table(path)
     keys = {header_key(name) for name in expected}
-    is_workbook = path.suffix.lower() in _WORKBOOKS
-    grid = _read_workbook(path, keys, sheet) if is_workbook else _read_text(path, keys)
+    grid = _read_workbook(path, keys, sheet) if is_workbook(path) else _read_text(path, keys)
     header_row = _find_header(grid, keys)
     if header_row is None:
         first = next((row for row in grid if any(row)), [])
@@ -46,7 +44,12 @@ def read_table(path: Path, *, expect: Iterable[str], sheet: str | None = None) -
             f"{listing(filter(None, first), limit=8) or 'nothing'}. Rename the column or, in a "
             "label table, name it under the cohort's `columns`."
         )
-    return _below_header(grid, header_row, path.name)
+    return _without_totals(_below_header(grid, header_row, path.name), expected)
+
+
+def is_workbook(path: Path) -> bool:
+    """Return whether the file is named as an Excel workbook."""
+    return path.suffix.lower() in WORKBOOK_SUFFIXES
 
 
 def require_table(path: Path) -> None:
@@ -87,12 +90,6 @@ def export_csv(table: pd.DataFrame, path: Path) -> None:
     save_csv(table.replace(r"^(?=[=+@\t\r-])", "'", regex=True), path)
 
 
-def _clean(cell: object) -> str:
-    if isinstance(cell, str):
-        return (cell if cell.isascii() else normalize("NFKC", cell.translate(_INVISIBLE))).strip()
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-
-
 def _find_header(grid: Grid, keys: set[str]) -> int | None:
     # cBioPortal puts display names in "#" lines above the real header.
     ranked = [
@@ -104,12 +101,9 @@ def _find_header(grid: Grid, keys: set[str]) -> int | None:
 
 
 def _read_text(path: Path, keys: set[str]) -> Grid:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path.name} is not UTF-8 text. Save it as CSV UTF-8 or .xlsx."
-        ) from error
+    text = decode(path.read_bytes(), path.name)
+    if stated := _SEPARATOR_LINE.match(text):
+        text = text[stated.end() :]
     head = text.split("\n", _HEADER_SEARCH_ROWS)[:_HEADER_SEARCH_ROWS]
 
     def header_width(separator: str) -> int:
@@ -119,11 +113,12 @@ def _read_text(path: Path, keys: set[str]) -> Grid:
 
     grid: Grid = []
     try:
-        separator = max(",;\t|", key=header_width)
+        separator = max((stated[1] if stated else "") + ",;\t|", key=header_width)
         # An unclosed quote swallows the rows after it, and only strict parsing notices.
-        stream = io.StringIO(re.sub(rf'" +(?=[{separator}]|$)', '"', text, flags=re.MULTILINE))
+        after_quote = rf'" +(?={re.escape(separator)}|$)'
+        stream = io.StringIO(re.sub(after_quote, '"', text, flags=re.MULTILINE))
         for row in csv.reader(stream, delimiter=separator, skipinitialspace=True, strict=True):
-            grid.append([_clean(cell) for cell in row])
+            grid.append([clean_cell(cell) for cell in row])
     except csv.Error as error:
         raise InputError(
             f"{path.name}, row {len(grid) + 1}: check its quotes ({error})."
@@ -132,31 +127,21 @@ def _read_text(path: Path, keys: set[str]) -> Grid:
 
 
 def _read_workbook(path: Path, keys: set[str], sheet: str | None) -> Grid:
-    try:
-        with CalamineWorkbook.from_path(path) as workbook:
-            if sheet is not None and sheet not in workbook.sheet_names:
-                names = listing(workbook.sheet_names)
-                raise InputError(f"{path.name} has no sheet '{sheet}'. It has: {names}.")
-            chosen = [sheet] if sheet else workbook.sheet_names
-            grids = {name: _read_sheet(workbook, name) for name in chosen}
-    except CalamineError as error:
-        raise InputError(f"{path.name} cannot be read as a workbook: {error}.") from error
+    grids = read_sheets(path, sheet)
     tables = [name for name, grid in grids.items() if _find_header(grid, keys) is not None]
     if len(tables) > 1:
         raise InputError(
             f"{path.name} has tables on several sheets: {listing(tables)}. "
             f"Choose with `table: {{path: {path.name}, sheet: {tables[0]}}}`."
         )
-    return grids[tables[0] if tables else chosen[0]]
-
-
-def _read_sheet(workbook: CalamineWorkbook, name: str) -> Grid:
-    sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
-    grid = [[_clean(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
-    # A cell merged down a column speaks for each of its rows.
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
-        for row in grid[top + 1 : bottom + 1]:
-            row[left : left + 1] = grid[top][left : left + 1]
+    grid = grids[tables[0]] if tables else next(iter(grids.values()), [])
+    # In a workbook, a column needs no header: no separator can have strayed into a value.
+    if (header_row := _find_header(grid, keys)) is not None:
+        width = len(grid[header_row])
+        beyond = sorted({n for row in grid for n, cell in enumerate(row[width:], width) if cell})
+        for row in grid:
+            row[width:] = [row[n] for n in beyond if n < len(row)]
+        grid[header_row].extend([""] * len(beyond))
     return grid
 
 
@@ -165,16 +150,29 @@ def _below_header(grid: Grid, header_row: int, file: str) -> pd.DataFrame:
     width = len(header)
     rows = {}
     for number, row in enumerate(grid[header_row + 1 :], start=header_row + 2):
-        if not any(row) or row == header or (row[0].startswith("#") and not any(row[1:])):
+        if not any(row) or (row[0].startswith(("#", "```")) and not any(row[1:])):
             continue
         if any(row[width:]):
             raise InputError(
                 f"{file}, row {number} has more cells than the header's {width}. "
                 "Put quotes around a value that holds the separator."
             )
-        rows[number] = row[:width] + [""] * (width - len(row))
+        if (cells := row[:width] + [""] * (width - len(row))) != header:
+            rows[number] = cells
     # Trailing spaces keep repeated headers apart, yet `find_column` still sees the clash.
     names = [name + " " * header[:position].count(name) for position, name in enumerate(header)]
     table = pd.DataFrame(list(rows.values()), index=list(rows), columns=names, dtype=str)
     table.attrs["file"] = file
+    return table
+
+
+def _without_totals(table: pd.DataFrame, id_headers: list[str]) -> pd.DataFrame:
+    """Drop the last rows if they start with a word such as "Total" and hold no other id."""
+    while len(table):
+        last = table.iloc[-1]
+        word = next(filter(None, last))
+        ids = set(last[find_columns(table, id_headers)])
+        if header_key(word) not in _TOTALS or ids - {word, ""}:
+            break
+        table = table.iloc[:-1]
     return table

@@ -10,7 +10,7 @@ from slidegate.cohorts.tables import find_column
 from slidegate.errors import InputError, suggest
 from slidegate.study.cohort import Where
 
-_NUMBER = re.compile(r"([+-]?)(\d+)(?:[.,]0{1,2}|\.0+)?")
+_NUMBER = re.compile(r"([+-]?)(\d+)(?:[.,]0{1,2}|\.0+)?(?:e\+00)?")
 _CONFLICT = r"\(row \d+\) or "
 _TYPOGRAPHY = str.maketrans("−–—\u2010\u2011\u2019", "-----'")
 
@@ -35,6 +35,7 @@ UNKNOWN_KEYS = frozenset(
         *["equivocal", "indeterminate", "inconclusive", "pending", "failed", "untested"],
         *["not tested", "not done", "not performed", "not available", "not applicable"],
         *["not assessed", "not evaluated", "not profiled", "not reported"],
+        *["#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"],
     ]
 )
 

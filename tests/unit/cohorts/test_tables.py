@@ -24,6 +24,14 @@ SAVED_AS = {
     "tabs": CLEAN.replace(",", "\t"),
     "byte order mark": "\ufeff" + CLEAN,
     "windows line ends": CLEAN.replace("\n", "\r\n"),
+    "old mac line ends": CLEAN.replace("\n", "\r"),
+    "excel's csv": CLEAN.replace(",", "\u00a0;").replace("-2", "–2").encode("cp1252"),
+    "excel's unicode text": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "separator line": "sep=;\r\n" + CLEAN.replace(",", ";"),
+    "unusual separator line": '\ufeff"sep=^"\n' + CLEAN.replace(",", "^"),
+    "total row": CLEAN + "Total,,,,-4,\nAverage:,,,,-1.3,\n",
+    "pasted from a chat": f"```csv\n{CLEAN}```\n",
+    "exponents": CLEAN.replace("-2", "-2.000000e+00").replace(",0,", ",0E+00,"),
     "title row": "Glioma cases, by patient; 2021\n\n" + CLEAN,
     "blank rows": CLEAN.replace("\n", "\n,,,,,\n\n"),
     "other case": f"{HEADER.upper()}\n{BODY.replace('WT', 'wt').replace('Mutant', 'MUTANT')}",
@@ -68,15 +76,27 @@ def test_a_cell_merged_down_a_column_speaks_for_each_row(tmp_path):
     assert list(read_table(path, expect=["patient"])["patient"]) == ["P1", "P1"]
 
 
+def test_a_last_row_that_starts_with_total_is_kept_if_it_names_a_patient(study):
+    assert study.make("resection,patient\nTotal,P1").labels("patient_id") == ["P1"]
+
+
+def test_a_spreadsheet_error_saved_as_text_is_unknown(study):
+    readings = study.make("patient,idh\nP1,#DIV/0!\nP2,#REF!").assembly().readings
+    assert list(readings["meaning"]) == ["", ""]
+
+
 def test_rows_are_numbered_as_a_spreadsheet_shows_them(study):
     path = study.write("t.csv", 'Title\npatient,note\n\nP1,"two\nlines"\nP2,\n')
     assert list(read_table(path, expect=["patient"]).index) == [4, 5]
+    assert list(
+        read_table(study.write("t.csv", "sep=;\npatient\nP1"), expect=["patient"]).index
+    ) == [2]
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.encode("utf-16-le"), "t.csv is not text in UTF-8"),
         ("", "no column named patient id"),
         (HEADER, "a header and no rows"),
         (CLEAN.replace("s2", '"s2'), "row 3: check its quotes"),

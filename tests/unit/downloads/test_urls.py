@@ -10,7 +10,7 @@ from slidegate.cohorts.downloads.listings import plan_by_name
 from slidegate.cohorts.downloads.plan import RemoteFile
 from slidegate.cohorts.downloads.planning import plan_downloads
 from slidegate.errors import InputError
-from slidegate.study.sources import SlideSource
+from slidegate.study.sources import SlideSource, UrlSource
 
 SLIDE = b"II*\0" + bytes(2000)
 HOST = "http://127.0.0.1"
@@ -26,6 +26,14 @@ def plan(tmp_path):
         return plan_downloads(source, dict.fromkeys(slide_ids, "patient"), tmp_path)
 
     return from_list
+
+
+@pytest.mark.parametrize("header", ["", "url\r\n"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_list_saved_by_notepad_keeps_its_accents(tmp_path, header, encoding):
+    (tmp_path / "urls.txt").write_bytes(f"{header}{HOST}/Müller.svs\r\n".encode(encoding))
+    result = plan_downloads(UrlSource(list="urls.txt"), {"Müller": "patient"}, tmp_path)
+    assert [slide.name for slide in result.slides] == ["Müller.svs"]
 
 
 def test_a_bare_list_is_matched_by_file_name(plan):

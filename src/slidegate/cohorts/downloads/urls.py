@@ -7,9 +7,11 @@ from urllib.parse import unquote, urlsplit
 
 from slidegate.cohorts.downloads.listings import Row, plan_by_name, read_rows
 from slidegate.cohorts.downloads.plan import DownloadPlan, RemoteFile
+from slidegate.cohorts.tables import is_workbook, require_table
 from slidegate.errors import InputError
 from slidegate.slides.formats import slide_suffix
 from slidegate.study.sources import UrlSource
+from slidegate.text import decode
 
 _URL = re.compile(r"https?://[^\s/\[\]]+/.*", re.IGNORECASE)
 
@@ -33,7 +35,8 @@ def plan_urls(source: UrlSource, slides: Iterable[str], study_folder: Path) -> D
 
 def _bare_urls(path: Path) -> list[Row]:
     """Return the rows of a list without a header, and none for a table."""
-    text = path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+    require_table(path)
+    text = "" if is_workbook(path) else decode(path.read_bytes(), path.name)
     rows = [
         Row(f"{path}, line {number}", {"url": line})
         for number, line in enumerate(map(str.strip, text.splitlines()), start=1)
