@@ -1,11 +1,12 @@
 """Puts a study's cohorts together: their slides, labels and attributes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
 from slidegate.cohorts.findings import Decision
 from slidegate.cohorts.labels import classes_from, derive, read_task
+from slidegate.cohorts.masks import MaskEffect, contradicted, mask_effects
 from slidegate.cohorts.scores import MEASURE_COLUMNS, TOTAL_COLUMNS, read_measures, totals
 from slidegate.cohorts.selection import Selection, select_rows
 from slidegate.cohorts.tables import find_column
@@ -35,6 +36,9 @@ class Assembly:
     decisions: list[Decision]
     listed: dict[str, pd.Series]
     """For each cohort: the patient of every row of its table, before any was left out."""
+    damaged_ids: pd.DataFrame
+    """A row per cell with an id that a spreadsheet has changed."""
+    mask_effects: list[MaskEffect]
 
     @property
     def matches(self) -> pd.DataFrame:
@@ -62,12 +66,13 @@ def select_slides(study: Study, workspace: Workspace, files: pd.DataFrame) -> pd
 def assemble(study: Study, workspace: Workspace, files: pd.DataFrame) -> Assembly:
     selections = _selections(study, workspace, files)
     slides, labels, strata = [], [], []
-    evidence = _Evidence()
+    evidence, effects = _Evidence(), []
     for selection in selections:
         classes, fits_rules = _labelled(selection, study.labels, evidence)
         slides.append(selection.slides.assign(fits_rules=fits_rules))
         labels.append(classes)
         strata.append(_strata(selection, study))
+        effects += _mask_effects(selection, study.labels, classes)
 
     order = pd.concat(slides, ignore_index=True).sort_values(_IDS).index
 
@@ -85,6 +90,8 @@ def assemble(study: Study, workspace: Workspace, files: pd.DataFrame) -> Assembl
         strays=_strays(selections, files),
         decisions=[decision for selection in selections for decision in selection.decisions],
         listed={s.name: s.listed.slides.drop_duplicates("row")["patient_id"] for s in selections},
+        damaged_ids=pd.concat([s.damaged_ids for s in selections], ignore_index=True),
+        mask_effects=effects,
     )
 
 
@@ -97,7 +104,9 @@ def _labelled(
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Return the classes, and whether each row fits the rules."""
     rows, index = selection.rows, selection.rows.slides.index
-    masked = dict.fromkeys(scheme.tasks, pd.Series(False, index=index)) | selection.masked
+    masked = dict.fromkeys(scheme.tasks, pd.Series(False, index=index))
+    for mask, picked in selection.masks:
+        masked[mask.task] = masked[mask.task] | picked
 
     def unmasked(name: str, cells: pd.DataFrame) -> pd.DataFrame:
         return cells[~cells.index.isin(index[masked[name]])].assign(cohort=selection.name)
@@ -116,6 +125,20 @@ def _labelled(
         labels[name] = derived.mask(masked[name], "")
         fits_rules &= fits
     return labels, fits_rules
+
+
+def _mask_effects(selection: Selection, scheme: Scheme, labels: pd.DataFrame) -> list[MaskEffect]:
+    """Compare the labels with what they would be without the masks that pick some of the rows."""
+    whole = [(mask, picked) for mask, picked in selection.masks if not mask.where]
+    if len(whole) == len(selection.masks):
+        return []
+    evidence = _Evidence()
+    unmasked, fits_rules = _labelled(replace(selection, masks=whole), scheme, evidence)
+    fits = [fits_rules, *(t["product_agrees"] & t["class_agrees"] for t in evidence.totals)]
+    patients = selection.rows.slides["patient_id"]
+    sound = ~contradicted(unmasked, pd.concat(fits, axis=1).all(axis=1), patients, scheme)
+    read = pd.concat(cells[["task", "column"]] for cells in evidence.readings + evidence.measures)
+    return mask_effects(selection, scheme, unmasked[sound], labels[sound], read.drop_duplicates())
 
 
 def _joined(tables: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:

@@ -3,8 +3,10 @@
 import pandas as pd
 
 from slidegate.cohorts.assembly import Assembly
-from slidegate.cohorts.audit_rows import identity_suite, label_suite, value_suite
+from slidegate.cohorts.audit_masks import mask_suite
+from slidegate.cohorts.audit_rows import identity_suite, label_suite, spreadsheet_suite, value_suite
 from slidegate.cohorts.audit_scores import score_suites
+from slidegate.cohorts.audit_stains import stain_suite
 from slidegate.cohorts.checks import Check, Suite, between, one_of
 from slidegate.cohorts.findings import TOO_FEW_TO_TRAIN, CohortCounts
 from slidegate.cohorts.labels import WHOLE_NUMBER, patient_labels
@@ -24,9 +26,12 @@ def audit_suites(
 ) -> list[Suite]:
     suites = [
         identity_suite(assembly, checksums, study),
+        spreadsheet_suite(assembly),
+        stain_suite(assembly, study),
         value_suite(assembly, study),
         *score_suites(assembly),
         label_suite(assembly, study),
+        mask_suite(assembly),
         _copy_number_suite(assembly),
         _column_suite(assembly, counts, study),
         _file_suite(assembly),

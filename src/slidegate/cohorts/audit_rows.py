@@ -5,11 +5,10 @@ import pandas as pd
 from slidegate.cohorts.assembly import Assembly
 from slidegate.cohorts.barcodes import NORMAL_TISSUE, NOT_PRIMARY
 from slidegate.cohorts.checks import Check, Suite, between, none_of, one_of, unique
-from slidegate.cohorts.ids import person_keys
+from slidegate.cohorts.ids import DATE, RESTORE_IDS, ROUNDED, person_keys
 from slidegate.cohorts.labels import NOT_IN_VOCABULARY, patient_labels
 from slidegate.study.schema import Study, stratum_column
 
-_ROUNDED = r"\d(?:[.,]\d+)?[Ee]\+\d\d$"
 _FIX_OR_EXCLUDE = "Correct the table, or leave the rows out with the cohort's `exclude`."
 FIX_OR_MASK = "Correct the table, or mark the label unknown with the cohort's `mask`."
 
@@ -19,13 +18,10 @@ def identity_suite(assembly: Assembly, checksums: pd.Series, study: Study) -> Su
     patient = person_keys(slides["patient_id"])
     by_patient = slides.groupby(patient.where(patient != ""))
     slide = slides["slide_id"].str.casefold()
-    rounded = slides["patient_id"].str.contains(_ROUNDED)
     internal = slides["cohort"].isin(study.named("internal"))
     hospital = assembly.attributes[stratum_column("hospital")]
     table = slides.assign(
         has_patient_id=patient != "",
-        rounded_id=slides["patient_id"].where(rounded, slides["slide_id"]),
-        id_is_rounded=rounded | slides["slide_id"].str.contains(_ROUNDED),
         has_slide_id=(slide != "") | ~slides["needs_name"],
         slide_key=slide.where(slide != ""),
         spellings_of_patient=by_patient["patient_id"].transform("nunique"),
@@ -55,13 +51,6 @@ _IDENTITY_CHECKS = [
     ),
     Check(
         "missing slide id", "error", one_of("has_slide_id", True), "no slide id", _FIX_OR_EXCLUDE
-    ),
-    Check(
-        "id rounded by a spreadsheet",
-        "error",
-        one_of("id_is_rounded", False),
-        "'{rounded_id}' has lost its last digits",
-        "Format the id columns as text, and save the table again from the original.",
     ),
     Check(
         "duplicate slide id",
@@ -166,6 +155,28 @@ _IDENTITY_CHECKS = [
         "A model can recognise a hospital. `exclude` it on one side for a truly external test.",
     ),
 ]
+
+
+def spreadsheet_suite(assembly: Assembly) -> Suite:
+    """Check for ids that a spreadsheet has changed, which can split a patient or merge two."""
+    checks = [
+        Check(
+            "id rounded by a spreadsheet",
+            "error",
+            none_of("damage", ROUNDED),
+            "'{id}' has lost its last digits",
+            RESTORE_IDS,
+        ),
+        Check(
+            "id made into a date",
+            "error",
+            none_of("damage", DATE),
+            "the id '{id}' looks like a date or a time",
+            f"A spreadsheet turns an id such as 3-21 into a date. {RESTORE_IDS} If your ids really "
+            "look like this, give the cohort `dates_as_ids: true`.",
+        ),
+    ]
+    return Suite("spreadsheet", assembly.damaged_ids, checks)
 
 
 def label_suite(assembly: Assembly, study: Study) -> Suite:

@@ -8,7 +8,7 @@ import pandas as pd
 from slidegate.cohorts.barcodes import canonical_ids, parse_barcodes
 from slidegate.cohorts.tables import find_column, read_table
 from slidegate.cohorts.values import require_column
-from slidegate.errors import InputError
+from slidegate.errors import InputError, listing
 from slidegate.slides.formats import SLIDE_SUFFIXES
 
 Headers = dict[str, list[str]]
@@ -29,6 +29,32 @@ USUAL_HEADERS: Headers = {
 FEATURES_SUFFIX = ".h5"
 _SUFFIX = re.compile(
     f"(?:{'|'.join(map(re.escape, [*SLIDE_SUFFIXES, FEATURES_SUFFIX]))})$", re.IGNORECASE
+)
+
+ROUNDED, DATE = "rounded", "date"
+RESTORE_IDS = "Format the id columns as text, and save the table again from the original."
+# As spreadsheets shorten them in English, German, French, Spanish, Italian, Portuguese, Dutch and
+# the Scandinavian languages. They never write capitals only, so MAR-21 is an id.
+_MONTHS = (
+    "jan feb mar apr may jun jul aug sep sept oct nov dec jän mär mrz mai okt dez janv févr mars "
+    "avr juin juil août déc ene abr ago dic gen mag giu lug set ott fev out mrt mei maj des"
+)
+_MONTH = rf"(?:{'|'.join(_MONTHS.split() + _MONTHS.title().split())})\.?"
+_DAY, _MONTH_NUMBER, _YEAR = r"(?:0?[1-9]|[12]\d|3[01])", r"(?:0?[1-9]|1[0-2])", r"(?:19|20)\d\d"
+_DAY_AND_MONTH = rf"(?:{_DAY}[-./]{_MONTH_NUMBER}|{_MONTH_NUMBER}[-./]{_DAY})"
+_TIME = r"\d{1,3}:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?(?: ?[AP]M)?"
+_DATES = [
+    rf"{_MONTH}[- /](?:\d\d|{_YEAR})",  # Mar-21
+    rf"{_DAY}\.?[- /]?{_MONTH}(?:[- /](?:\d\d|{_YEAR}))?",  # 1-Mar, 01. Mrz 21
+    rf"{_DAY_AND_MONTH}[-./]{_YEAR}",  # 01/03/2021
+    rf"(?=\d+/\d+/|\d\d\.\d\d\.){_DAY_AND_MONTH}[./]\d\d",  # 3/1/21, 01.03.21; not 01-02-03
+    r"\d{4}-(?:0[1-9]|1[0-2])-01",  # A spreadsheet reads 3-4567 as March of the year 4567.
+    rf"{_YEAR}(?:-(?=\d\d-\d\d)|[./]){_MONTH_NUMBER}[-./]{_DAY}",  # 2021-03-04, 2021/3/4
+    r"(?:\d+年)?\d+月(?:\d+日)?",
+]
+_DAMAGE = re.compile(
+    rf"(?P<{ROUNDED}>.*\d[Ee]\+\d\d)|"
+    rf"(?P<{DATE}>(?:{'|'.join(_DATES)})(?:[ T]{_TIME})?|(?:\d+ days?, )?{_TIME})"
 )
 
 
@@ -66,6 +92,54 @@ def patient_ids(cells: pd.DataFrame, declared: Headers) -> pd.Series:
         "both sides of a split. Name it with `columns: {patient_id: HEADER}`; if every slide is "
         "from another patient, give the slide column there."
     )
+
+
+def damaged_ids(cells: pd.DataFrame, *columns: pd.Series | None) -> pd.DataFrame:
+    """Return file, row, id and damage of the ids that look rounded, or made into a date or time."""
+    found = [
+        (cells.attrs["file"], row, text, match.lastgroup)
+        for ids in columns
+        if ids is not None
+        for row, text in zip(ids.index, ids.tolist(), strict=True)
+        if (match := _DAMAGE.fullmatch(text))
+    ]
+    return pd.DataFrame(dict.fromkeys(found).keys(), columns=["file", "row", "id", "damage"])
+
+
+def damage_hint(*columns: pd.Series) -> str:
+    """Return a sentence to add where two tables share no id, if a spreadsheet may be the cause."""
+    for text in filter(_DAMAGE.fullmatch, pd.concat(columns)):
+        return f" A spreadsheet seems to have made a date or a rounded number of '{text}'."
+    return ""
+
+
+def borne_out(damaged: pd.DataFrame, ids: pd.Series, paths: pd.Series) -> pd.Series:
+    """Return which ids only look damaged: the name of their own slide's file starts with them."""
+    suspect = ids.isin(damaged["id"])
+    genuine = {
+        text
+        for text, path in zip(ids[suspect], paths[suspect], strict=True)
+        if re.match(rf"{re.escape(text)}(?![^\W_])", file_stem(path), re.IGNORECASE)
+    }
+    return damaged["id"].isin(genuine)
+
+
+def require_intact_ids(cells: pd.DataFrame, files: pd.Series) -> None:
+    """Refuse a table of slides and patients in which a spreadsheet has changed an id.
+
+    `files` holds, for each row, the list of files that its slide id can mean.
+    """
+    paths = files.map(lambda found: next(iter(found), ""))
+    for key in ("slide_id", "patient_id"):
+        ids = standard_column(cells, key, {})
+        damaged = damaged_ids(cells, ids)
+        if len(damaged := damaged[~borne_out(damaged, ids, paths)]):
+            cases = (f"'{case.id}' in row {case.row}" for case in damaged.itertuples())
+            raise InputError(
+                f"{cells.attrs['file']} has ids that a spreadsheet seems to have rounded or made "
+                f"into dates: {listing(cases)}. {RESTORE_IDS} If your patient ids really are "
+                "dates, put a letter before each."
+            )
 
 
 def file_stem(name: str) -> str:

@@ -2,25 +2,35 @@
 
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
 from slidegate.cohorts.barcodes import NORMAL_TISSUE, parse_barcodes
-from slidegate.cohorts.ids import USUAL_HEADERS, without_added_decimals
+from slidegate.cohorts.ids import USUAL_HEADERS, damage_hint, damaged_ids, without_added_decimals
 from slidegate.cohorts.tables import find_column, header_key, read_table
 from slidegate.cohorts.values import reconciled, require_column, select
 from slidegate.errors import InputError, listing
 from slidegate.study.cohort import Join
 
 
-def joined_cells(join: Join, path: Path, ids: pd.Series) -> tuple[pd.DataFrame, pd.Series]:
-    """Return the joined table's cells for each id, and the row that they come from (0: none)."""
+class Joined(NamedTuple):
+    cells: pd.DataFrame
+    """The joined table's cells for each id."""
+    rows: pd.Series
+    """The row that they come from; 0 if there is none."""
+    damaged_ids: pd.DataFrame
+
+
+def joined_cells(join: Join, path: Path, ids: pd.Series) -> Joined:
+    """Read the table to join, and look up each of the cohort's ids in it."""
     headers = [join.column] if join.column else USUAL_HEADERS[f"{join.by}_id"]
     if not join.column and join.by == "patient":
         headers = [*headers, *USUAL_HEADERS["sample_id"]]
     table = read_table(path, expect=headers, sheet=join.table.sheet)
     table = table[select(table, join.keep)]
     own_ids = without_added_decimals(table[require_column(table, headers)])
+    damaged = damaged_ids(table, own_ids)
     keys = _join_keys(own_ids, join)
     if join.by == "patient":
         keys = keys[~_is_normal_tissue(table, own_ids)]
@@ -28,17 +38,20 @@ def joined_cells(join: Join, path: Path, ids: pd.Series) -> tuple[pd.DataFrame, 
     relevant = keys.isin(wanted[wanted != ""])
     if not relevant.any():
         raise InputError(
-            f"{path.name} shares no {join.by} with the cohort's table. It has {listing(keys, 2)}; "
-            f"the cohort has {listing(filter(None, wanted), 2) or f'no {join.by} ids'}."
+            f"{path.name} shares no {join.by} with the cohort's table. It has "
+            f"{listing(keys, 2) or 'none'}; the cohort has "
+            f"{listing(filter(None, wanted), 2) or f'no {join.by} ids'}."
+            + damage_hint(own_ids, ids)
         )
     taken = list(dict.fromkeys(require_column(table, [name]) for name in join.take))
     keys = keys[relevant]
     table = table.loc[keys.index, taken or table.columns]
     cells = _row_per_key(table, keys)
     numbers = pd.Series(table.index[~keys.duplicated()], index=cells.index)
-    return (
+    return Joined(
         cells.reindex(wanted, fill_value="").set_axis(ids.index),
         numbers.reindex(wanted, fill_value=0).set_axis(ids.index),
+        damaged,
     )
 
 

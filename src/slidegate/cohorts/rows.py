@@ -9,7 +9,14 @@ from typing import Self
 import pandas as pd
 
 from slidegate.cohorts.barcodes import HOSPITALS, canonical_ids, parse_barcodes
-from slidegate.cohorts.ids import Headers, patient_ids, read_with_ids, standard_column
+from slidegate.cohorts.ids import (
+    Headers,
+    damage_hint,
+    damaged_ids,
+    patient_ids,
+    read_with_ids,
+    standard_column,
+)
 from slidegate.cohorts.joins import clashing, joined_cells
 from slidegate.cohorts.matching import files_by_name, files_by_pattern, slide_ids
 from slidegate.cohorts.tables import find_columns
@@ -28,6 +35,8 @@ class Rows:
     """For a joined column: its file and row numbers."""
     clashes: Mapping[str, str] = field(default_factory=dict)
     """Columns of the main table that a joined file has too."""
+    damaged_ids: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Ids that a spreadsheet may have changed, with whether they are in the `main` table."""
 
     @cached_property
     def searchable(self) -> pd.DataFrame:
@@ -50,22 +59,29 @@ def read_rows(cohort: Cohort, tables: Mapping[str, Path], paths: Sequence[str]) 
     cells = read_with_ids(tables["main"], cohort.table.sheet, cohort.columns)
     if cells.empty:
         raise InputError(f"{cells.attrs['file']} has a header and no rows.")
-    slides = _matched(cells, cohort, tables, paths)
+    mapping = None
+    if cohort.match and cohort.match.table:
+        mapping = read_with_ids(tables["match"], cohort.match.table.sheet, cohort.columns)
+    slides = _matched(cells, mapping, cohort, paths)
+    damaged = _damaged_ids(cells, mapping, slides, cohort)
     cells = cells.loc[slides.index].reset_index(drop=True)
     slides = slides.rename_axis("row").reset_index()
     slides["slide_id"] = canonical_ids(slide_ids(slides["name"], slides["patient_id"]))
     slides = _with_barcodes(slides, standard_column(cells, "sample_id", cohort.columns))
-    return _with_attributes(_with_joins(Rows(cells, slides), cohort, tables), cohort)
+    rows = Rows(cells, slides, damaged_ids=damaged)
+    return _with_attributes(_with_joins(rows, cohort, tables), cohort)
 
 
 def _matched(
-    cells: pd.DataFrame, cohort: Cohort, tables: Mapping[str, Path], paths: Sequence[str]
+    cells: pd.DataFrame, mapping: pd.DataFrame | None, cohort: Cohort, paths: Sequence[str]
 ) -> pd.DataFrame:
-    """A row per slide, indexed by the table's row. A patient's row may have several, or no file."""
+    """A row per slide, indexed by the table's row. A patient's row may have several, or no file.
+
+    `matched_id` is the cell by which the file was sought: `by_name`, or else in a pattern.
+    """
     patients = known(patient_ids(cells, cohort.columns))
     slides = pd.DataFrame({"file": cells.attrs["file"], "patient_id": patients})
-    if cohort.match and cohort.match.table:
-        mapping = read_with_ids(tables["match"], cohort.match.table.sheet, cohort.columns)
+    if mapping is not None:
         return _by_name(_with_mapped_names(slides, mapping, cohort.columns), paths)
     names = standard_column(cells, "slide_id", cohort.columns)
     if names is not None and not cohort.match:
@@ -78,27 +94,49 @@ def _matched(
     return _by_pattern(slides, known(ids), paths, pattern)
 
 
+def _damaged_ids(
+    cells: pd.DataFrame, mapping: pd.DataFrame | None, slides: pd.DataFrame, cohort: Cohort
+) -> pd.DataFrame:
+    def id_columns(table: pd.DataFrame, *keys: str) -> list[pd.Series | None]:
+        return [standard_column(table, key, _declared_in(table, cohort.columns)) for key in keys]
+
+    in_pattern = slides.loc[~slides["by_name"], "matched_id"]
+    columns = id_columns(cells, "patient_id", "slide_id", "sample_id")
+    found = [damaged_ids(cells, *columns, in_pattern).assign(main=True)]
+    if mapping is not None:
+        columns = id_columns(mapping, "patient_id", "slide_id")
+        found.append(damaged_ids(mapping, *columns).assign(main=False))
+    return pd.concat(found, ignore_index=True)
+
+
 def _by_name(slides: pd.DataFrame, paths: Sequence[str]) -> pd.DataFrame:
     found = files_by_name(slides["name"], paths)
     return slides.assign(
         path=[files[0] if len(files) == 1 else "" for files in found],
         candidates=found,
+        matched_id=slides["name"],
+        by_name=True,
     )
 
 
 def _by_pattern(
     slides: pd.DataFrame, ids: pd.Series, paths: Sequence[str], pattern: str
 ) -> pd.DataFrame:
+    slides = slides.assign(matched_id=ids, by_name=False)
     found = files_by_pattern(ids, paths, pattern).explode().fillna("").astype(str)
     slides = slides.loc[found.index].assign(path=found.array, name=found.array, needs_name=False)
     return slides.assign(candidates=[[path] if path else [] for path in found])
 
 
+def _declared_in(table: pd.DataFrame, declared: Headers) -> Headers:
+    """A cohort's `columns` serve its own table and the `match` table, which each have only some."""
+    return {key: names for key, names in declared.items() if find_columns(table, names)}
+
+
 def _with_mapped_names(
     slides: pd.DataFrame, mapping: pd.DataFrame, declared: Headers
 ) -> pd.DataFrame:
-    # The two tables need not call their patient column the same.
-    headers = {key: names for key, names in declared.items() if find_columns(mapping, names)}
+    headers = _declared_in(mapping, declared)
     names = standard_column(mapping, "slide_id", headers)
     if names is None:
         raise InputError(f"{mapping.attrs['file']} needs a 'file' column beside its patient ids.")
@@ -110,6 +148,7 @@ def _with_mapped_names(
         raise InputError(
             f"{mapping.attrs['file']} gives no file for any patient of the cohort's table. It has "
             f"{listing(by_patient.index, 2) or 'none'}; the cohort has {listing(keyed['key'], 2)}."
+            + damage_hint(patient_ids(mapping, headers), slides["patient_id"])
         )
     return keyed.join(by_patient, on="key").drop(columns="key").fillna({"name": ""})
 
@@ -135,9 +174,11 @@ def _with_joins(rows: Rows, cohort: Cohort, tables: Mapping[str, Path]) -> Rows:
     cells, unjoined = rows.cells, pd.Series("", index=rows.slides.index, dtype=str)
     origins: dict[str, tuple[str, pd.Series]] = {}
     clashes: dict[str, str] = {}
+    damaged = [rows.damaged_ids]
     for number, join in enumerate(cohort.join):
         path = tables[f"join{number}"]
-        added, numbers = joined_cells(join, path, rows.slides[f"{join.by}_id"])
+        added, numbers, its_damaged = joined_cells(join, path, rows.slides[f"{join.by}_id"])
+        damaged.append(its_damaged.assign(main=False))
         own, other = clashing(cells, added)
         if join.take:
             cells = cells.drop(columns=own)
@@ -148,7 +189,8 @@ def _with_joins(rows: Rows, cohort: Cohort, tables: Mapping[str, Path]) -> Rows:
         origins |= dict.fromkeys(added.columns, (path.name, numbers))
         unjoined = unjoined.mask(numbers == 0, path.name)
     cells.attrs = rows.cells.attrs
-    return Rows(cells, rows.slides.assign(absent_from=unjoined), origins, clashes)
+    slides = rows.slides.assign(absent_from=unjoined)
+    return Rows(cells, slides, origins, clashes, pd.concat(damaged, ignore_index=True))
 
 
 def _with_attributes(rows: Rows, cohort: Cohort) -> Rows:

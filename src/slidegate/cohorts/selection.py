@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import pandas as pd
 
 from slidegate.cohorts.findings import Decision
+from slidegate.cohorts.ids import DATE, borne_out
 from slidegate.cohorts.matching import slide_id_of
 from slidegate.cohorts.rows import Rows, read_rows
 from slidegate.cohorts.tables import header_key
 from slidegate.cohorts.values import absent_values, select
 from slidegate.errors import InputError, listing
-from slidegate.study.cohort import Cohort, Where
+from slidegate.study.cohort import Cohort, Mask, Where
 from slidegate.study.workspace import Workspace
 
 
@@ -22,8 +23,8 @@ class Selection:
     """Every row of the table."""
     rows: Rows
     """The rows that count."""
-    masked: dict[str, pd.Series]
-    """For a task: whether each row's label is set aside."""
+    masks: list[tuple[Mask, pd.Series]]
+    """Each of the cohort's masks, and whether it picks each row."""
     decisions: list[Decision]
 
     @property
@@ -40,6 +41,17 @@ class Selection:
             fits_row_left_out=slides["path"].isin(contested) & (slides["patients_of_file"] == 1),
         )
 
+    @property
+    def damaged_ids(self) -> pd.DataFrame:
+        """The ids that a spreadsheet has changed, except in rows that the study leaves out."""
+        damaged, listed = self.listed.damaged_ids, self.listed.slides
+        counts = ~damaged["main"] | damaged["row"].isin(self.rows.slides["row"])
+        for column in ("patient_id", "matched_id", "sample_id"):
+            counts &= ~borne_out(damaged, listed[column], listed["path"])
+        if self.cohort.dates_as_ids:
+            counts &= damaged["damage"] != DATE
+        return damaged[counts]
+
 
 def select_rows(name: str, cohort: Cohort, workspace: Workspace, files: pd.DataFrame) -> Selection:
     tables = {part: workspace.table_copy(name, part, t) for part, t in cohort.tables.items()}
@@ -49,10 +61,11 @@ def select_rows(name: str, cohort: Cohort, workspace: Workspace, files: pd.DataF
     def decide(action: str, where: Where, reason: str) -> pd.Series:
         searched = _with_slide_ids(where)
         hit = select(listed.searchable[counted], searched).reindex(counted.index, fill_value=False)
+        conditions = [f"{key} is {listing(values, 8)}" for key, values in where.items()]
         decision = Decision(
             cohort=name,
             action=action,
-            where=" and ".join(f"{key} is {listing(values, 8)}" for key, values in where.items()),
+            where=" and ".join(conditions) or f"cohort is {name}",
             reason=reason,
             slides=hit.sum(),
             patients=listed.slides.loc[hit, "patient_id"].nunique(),
@@ -67,11 +80,8 @@ def select_rows(name: str, cohort: Cohort, workspace: Workspace, files: pd.DataF
         counted = counted & ~decide("exclude", exclusion.where, exclusion.reason)
     if not counted.any():
         raise InputError(f"Cohort '{name}' has no rows left after `keep` and `exclude`.")
-    masked: dict[str, pd.Series] = {}
-    for mask in cohort.mask:
-        hit = decide(f"mask {mask.task}", mask.where, mask.reason)[counted]
-        masked[mask.task] = hit | masked.get(mask.task, False)
-    return Selection(name, cohort, listed, listed.only(counted), masked, decisions)
+    masks = [(m, decide(f"mask {m.task}", m.where, m.reason)[counted]) for m in cohort.mask]
+    return Selection(name, cohort, listed, listed.only(counted), masks, decisions)
 
 
 def _with_slide_ids(where: Where) -> Where:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from slidegate.backends.s3 import SlideCache
 from slidegate.cohorts.barcodes import NORMAL_TISSUE, parse_barcodes
-from slidegate.cohorts.ids import patient_ids, read_with_ids, standard_column
+from slidegate.cohorts.ids import patient_ids, read_with_ids, require_intact_ids, standard_column
 from slidegate.cohorts.matching import files_by_name, slide_ids
 from slidegate.errors import InputError, listing
 from slidegate.slides.formats import slide_files
@@ -116,6 +116,7 @@ def _listed_patients(path: Path, names: pd.Series) -> pd.Series:
     if slides is None or patients is None:
         raise InputError(f"{path.name} needs the columns `slide_id` and `patient_id`.")
     files = files_by_name(slides, names)
+    require_intact_ids(cells, files)
     if len(vague := slides[files.str.len() > 1]):
         raise InputError(
             f"{path.name}: {listing(vague)} could mean several files. Add each one's folder."

@@ -86,7 +86,7 @@ def test_errors_leave_no_labels_to_train_on(faulty):
 
 def test_pages_load_nothing_and_run_nothing(faulty):
     pages = list((faulty[0].reports / "audit").glob("*.html"))
-    assert len(pages) == 10
+    assert len(pages) == 11
     for page in pages:
         text = page.read_text()
         assert "default-src 'none'" in text

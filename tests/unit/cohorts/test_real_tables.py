@@ -5,6 +5,7 @@ import pytest
 from slidegate.cohorts.labels import patient_labels
 from slidegate.cohorts.tables import load_csv, read_table
 from slidegate.study.setup import create_study
+from slidegate.study.yaml_text import parse_yaml
 from tests.support.shared import SHARED, needs_shared
 from tests.support.tables import cases, cohort, small_study
 
@@ -108,21 +109,35 @@ def test_ivygap_cannot_support_an_auroc_rule(bare):
 
 
 @pytest.mark.parametrize(
-    ("name", "more", "cptac_deleted"),
-    [("glioma", set(), 0), ("glioma-paper", {"rule cannot pass"}, 43)],
+    ("name", "more", "cptac_cdkn"),
+    [("glioma", set(), [0, 0, 71]), ("glioma-paper", {"rule cannot pass"}, [24, 43, 4])],
 )
-def test_the_presets_handle_the_known_faults(study, name, more, cptac_deleted):
+def test_the_presets_handle_the_known_faults(study, name, more, cptac_cdkn):
     audit = preset(study, name).audit()
     usual = {"recurrence", "rows without slides", "too few patients for AUROC"}
     assert {finding.check for finding in audit.findings} == usual | more
-    assert audit.cohorts["cptac"].classes["cdkn"]["deleted"] == cptac_deleted
+    assert list(audit.cohorts["cptac"].classes["cdkn"].values()) == cptac_cdkn
     assert len(load_csv(study.workspace.labels)) == 2617 - 1 + 172 + 622
+
+
+def test_masking_cptacs_losses_is_an_error_whose_remedy_works(study):
+    settings = parse_yaml(preset(study, "glioma").workspace.study_file.read_bytes(), "study")
+    cptac = settings["cohorts"]["cptac"]
+    cptac["values"] = {"cdkn": "loss_or_none"}
+    cptac["mask"][1:] = [
+        {"task": "cdkn", "where": {"patient_id": "C3N-02783"}, "reason": "Slides disagree."},
+        {"task": "cdkn", "where": {"CDKN2A": -1}, "reason": "Any loss."},
+    ]
+    [error] = study.make(study=settings).audit().errors
+    assert re.fullmatch(r"cptac: .* cdkn from 4\d deleted .* the retained ones", error.cases[0])
+    cptac["mask"][2:] = parse_yaml(re.search("`(- .*?)`", error.remedy)[1], "remedy")
+    audit = study.make(study=settings).audit()
+    assert (audit.errors, audit.cohorts["cptac"].classes["cdkn"]["unknown"]) == ([], 71)
 
 
 def test_the_gistic_join_that_the_preset_offers_tells_the_losses_apart(study):
     text = preset(study, "glioma").workspace.study_file.read_text()
-    text = text.replace("# join:", "join:").replace("    values: {cdkn: loss_or_none}\n", "")
-    text = re.sub(r" +- task: cdkn\n +where: .*\n.*\n", "", text)
+    text = re.sub(r" +- task: cdkn\n +reason: .*\n", "", text.replace("# join:", "join:"))
     study.write("study.yaml", text)
     study.write("tables/cptac-cna.txt", (PORTAL / "CPTAC_CNA_part1.txt").read_bytes())
     assert study.audit().errors == []

@@ -1,7 +1,8 @@
 # Glioma markers and WHO 2021 diagnosis from TCGA and CPTAC, tested on hospitals never seen.
 #
 # The tables are the M3C2 authors' (github.com/LHY1007/M3C2). Each is downloaded to its `path`
-# and checked, unless a file is there already. `slides` may be any folder, or an s3:// prefix.
+# unless a file is there already, and must match its `sha256`. To use an edited table, delete its
+# `url` and `sha256`. `slides` may be any folder, or an s3:// prefix.
 name: glioma
 labels: who2021-glioma
 # To add a marker:
@@ -33,18 +34,13 @@ cohorts:
     slides: slides/cptac
     fetch: {source: idc}
     # This table's CDKN2A and CDKN2B are not GISTIC calls: -1 is any loss and 1 is none.
-    # With a GISTIC table from cBioPortal, replace `values` and both cdkn masks by:
+    # With a GISTIC table from cBioPortal, delete the cdkn mask below, and add:
     # join: [{table: tables/cptac-cna.txt, take: [CDKN2A, CDKN2B]}]
-    values: {cdkn: loss_or_none}
     mask:
       - task: codel
         where: {patient_id: [C3L-03405, C3L-03968, C3N-02255]}
         reason: IDH wildtype yet codeleted; true 1p/19q codeletion needs an IDH mutation.
       - task: cdkn
-        where: {patient_id: C3N-02783}
-        reason: This patient's slides disagree.
-      - task: cdkn
-        where: {CDKN2A: -1}
         reason: The table cannot tell a homozygous deletion from the loss of one copy.
 
   tcga-held-out:
