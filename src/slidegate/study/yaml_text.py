@@ -28,6 +28,12 @@ class _TextLoader(yaml.SafeLoader):
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
+    # A value with a tag, as in `!!int 5`, stays text too.
+    yaml_constructors: ClassVar[dict[Any, Any]] = yaml.SafeLoader.yaml_constructors | {
+        _TAG + name: yaml.SafeLoader.construct_yaml_str
+        for name in ("int", "float", "bool", "timestamp")
+    }
+
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self._depth = 0
@@ -69,11 +75,6 @@ class _TextLoader(yaml.SafeLoader):
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(key.value)
         return node
-
-
-# A value with a tag, as in `!!int 5`, stays text too.
-for _type in ("int", "float", "bool", "timestamp"):
-    _TextLoader.add_constructor(_TAG + _type, lambda loader, node: loader.construct_scalar(node))
 
 
 def _children(node: yaml.Node) -> list[yaml.Node]:
