@@ -7,8 +7,10 @@ from pydantic import ValidationError
 
 from slidegate.errors import InputError
 from slidegate.study.base import problems_of
+from slidegate.study.learning import IMPORTED, Model
 from slidegate.study.overrides import with_value
 from slidegate.study.schema import Study
+from slidegate.study.unused import keys_ignored_by, unused_settings
 from slidegate.study.yaml_text import parse_yaml
 
 _KEY_SHOWN = 80
@@ -31,9 +33,29 @@ def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
             settings = with_value(settings, keys.strip(), value)
         except ValueError as error:
             raise InputError(f"{origin}: {error}.") from None
+    overridden = {override.partition("=")[0].strip() for override in overrides}
     try:
-        return Study.model_validate(settings)
+        study = Study.model_validate(settings)
     except ValidationError as error:
-        raise InputError(
-            "\n".join(f"{path.name}: {problem}" for problem in problems_of(error))
-        ) from None
+        problems = problems_of(error)
+    else:
+        study = _without_default_encoder(_after_another_model(study, overridden))
+        if not (problems := list(unused_settings(study))):
+            return study
+    raise InputError("\n".join(f"{path.name}: {problem}" for problem in problems))
+
+
+def _after_another_model(study: Study, overridden: set[str]) -> Study:
+    """`--set model.name=` tries another model, so the file's settings for its own stay behind."""
+    if not overridden & {"model.name", "model.fusion"}:
+        return study
+    ignored = keys_ignored_by(study.model.name, study.model.fusion)
+    left = {key for key in ignored if f"model.{key}" not in overridden}
+    return study.model_copy(update={"model": Model(**study.model.model_dump(exclude=left))})
+
+
+def _without_default_encoder(study: Study) -> Study:
+    """Imported features have whichever encoder made them, unless the study names one."""
+    if not study.imports_features or "name" in study.encoder.model_fields_set:
+        return study
+    return study.model_copy(update={"encoder": study.encoder.model_copy(update={"name": IMPORTED})})

@@ -25,7 +25,7 @@ def load(tmp_path):
         (SLIDES + "model: {fusion: add, disentanglement: 2}", "in m3c2 with fusion: add"),
         (
             SLIDES + "model: {name: abmil}\nablations: paper",
-            "ablations.no_graph: model.graph_alpha",
+            "no_graph: model.graph_alpha",
         ),
         (FEATURES + "tiles: {stain: macenko}", "tiles.stain changes nothing in imported features"),
         (FEATURES + "encoder: {weights: w.bin}", "encoder.weights changes nothing"),
