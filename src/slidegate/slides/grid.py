@@ -126,7 +126,7 @@ def _lay_grid(slide: Slide, side: Level0Pixels, tiles: Tiles) -> tuple[Integers,
     """Return the grid's x, y, and how many whole tiles fit across and down the scanned area."""
     bounds = slide.pyramid.bounds
     # Start on a pixel of every level that could serve the tiles.
-    step = 2 ** int(np.log2(side // tiles.size))
+    step = 2 ** int(np.log2(max(side // tiles.size, 1)))
     x, y = -(-bounds.x // step) * step, -(-bounds.y // step) * step
     columns, rows = (bounds.x + bounds.width - x) // side, (bounds.y + bounds.height - y) // side
     if columns < 1 or rows < 1:

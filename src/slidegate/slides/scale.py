@@ -11,6 +11,11 @@ from slidegate.study.tiles import Tiles
 _PLAUSIBLE_MPP = (0.05, 40.0)
 _LONGEST_SLIDE_MM = 250
 _SQUARE_WITHIN = 0.02
+_ENLARGED_AT_MOST = 1.12  # Scanners' 20x goes up to 0.55 µm per pixel.
+# How many times its objective's usual pixel size a file states when a decimal point has slipped.
+# An export shrunk by 8 or 16 that still names the scan's objective lies just outside.
+_TENFOLD = (8.6, 13.5)
+_A_TENTH_OR_LESS = 1 / 6
 _HOW_TO_STATE = (
     "State it in µm per pixel: `cohorts.<name>.mpp` in the study, an `mpp` column in the "
     "cohort's table, or `--mpp` for `predict`."
@@ -43,8 +48,15 @@ def _pixel_size(pyramid: Pyramid, override: float | None) -> tuple[MicronsPerPix
     if not math.isclose(x, y, rel_tol=_SQUARE_WITHIN):
         raise _no_pixel_size(f"The file's pixels are not square: {x:g} × {y:g} µm.")
     mpp = MicronsPerPixel((x + y) / 2)
-    # Scanners give about 10 µm divided by the objective's power.
-    if objective and not 2 / 3 < mpp * objective / 10 < 3 / 2:
+    if not (objective and objective > 0):
+        return mpp, "file"
+    usual = 10 / objective  # What scanners give, roughly.
+    if mpp / usual < _A_TENTH_OR_LESS or _TENFOLD[0] < mpp / usual < _TENFOLD[1]:
+        raise _no_pixel_size(
+            f"The file states {mpp:g} µm per pixel, but its {objective:g}x objective gives about "
+            f"{usual:.2g}, so one of the two is wrong."
+        )
+    if not 2 / 3 < mpp / usual < 3 / 2:
         return mpp, f"file, at odds with its {objective:g}x objective"
     return mpp, "file"
 
@@ -56,13 +68,14 @@ def tile_side(mpp: MicronsPerPixel, tiles: Tiles) -> Level0Pixels:
     # Resampling by a percent or two would only blur, and by an amount that tells scanners apart.
     if abs(nearest / scale - 1) <= tiles.tolerance + 1e-9:
         return Level0Pixels(tiles.size * nearest)
-    if scale < 1:
+    if scale * _ENLARGED_AT_MOST < 1 - 1e-9:
         raise SlideProblem(
             "too_coarse",
-            f"The slide has {mpp:.4g} µm per pixel, too coarse for tiles at {tiles.mpp[0]:g}, and "
-            "is never enlarged. Use a finer scan, or raise `tiles.mpp` or `tiles.tolerance`.",
+            f"The slide has {mpp:.4g} µm per pixel, too coarse for tiles at {tiles.mpp[0]:g}: a "
+            f"scan is enlarged by {_ENLARGED_AT_MOST - 1:.0%} at most. Use a finer scan, or raise "
+            "`tiles.mpp` or `tiles.tolerance`.",
         )
-    step: int = 2 ** math.floor(math.log2(scale))
+    step: int = 2 ** max(math.floor(math.log2(scale)), 0)
     return Level0Pixels(round(tiles.size * scale / step) * step)
 
 
