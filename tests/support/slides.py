@@ -7,13 +7,16 @@ import cv2
 import imagecodecs
 import numpy as np
 import openslide
+import pytest
 import tifffile
-from pydicom import Dataset, FileMetaDataset, encaps, uid
+from pydicom import Dataset, FileMetaDataset, dcmread, encaps, uid
 
 from slidegate.slides.grid import plan_tiles
 from slidegate.slides.opening import open_slide
-from slidegate.slides.pyramid import shrink
+from slidegate.slides.problems import SlideProblem
+from slidegate.slides.pyramid import cheapest, shrink
 from slidegate.slides.reading import read_tiles
+from slidegate.slides.units import Box
 from slidegate.slides.writing import TILE, encode_tiles
 from slidegate.study.tiles import Tiles
 
@@ -51,6 +54,19 @@ def read_all(path, *, override=None, direct=True, threads=1, **settings):
         groups = list(read_tiles(slide, plan, threads))
     tiles = {int(i): tile for g in groups for i, tile in zip(g.indices, g.tiles, strict=True)}
     return plan, tiles, {g.context_row: g.context for g in groups if g.context is not None}
+
+
+def problem_of(path, override=0.5):
+    with pytest.raises(SlideProblem) as caught:
+        read_all(path, override=override)
+    return f"{caught.value.status}: {caught.value}"
+
+
+def level_pixels(path, downsample=1, override=None):
+    """The whole of the cheapest level with this downsample."""
+    with open_slide(path, override) as slide:
+        level = cheapest(own for own in slide.pyramid.levels if own.downsample == downsample)
+        return level.reader(0)(Box(0, 0, *slide.size).shrunk(downsample))
 
 
 def reader_of(path, override=None):
@@ -159,6 +175,26 @@ def write_dicom(folder, pixels, mpp, *, series=1, coding="jpeg"):
         paths.append(folder / f"{series}-{factor}.dcm")
         data.save_as(paths[-1], enforce_file_format=True)
     return paths
+
+
+def edit_dicom(path, frames=None, syntax=None, **values):
+    """Set attributes, or delete those given as None."""
+    data = dcmread(path)
+    if frames is not None:
+        data.PixelData, data.NumberOfFrames = encaps.encapsulate(frames), len(frames)
+    if syntax:
+        data.file_meta.TransferSyntaxUID = syntax
+    for name, value in values.items():
+        delattr(data, name) if value is None else setattr(data, name, value)
+    data["PixelData"].is_undefined_length = data.file_meta.TransferSyntaxUID.is_compressed
+    data.save_as(path)
+    return path
+
+
+def stored_tiles(pixels, side=TILE):
+    """Row by row. The image's sides must be multiples of `side`."""
+    rows = np.split(pixels, len(pixels) // side)
+    return [tile.copy() for row in rows for tile in np.split(row, row.shape[1] // side, axis=1)]
 
 
 def write_leica(path, pixels, mpp, offset):

@@ -21,10 +21,10 @@ NOT_FOUND = {"RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"}
 
 _MODEL_FOLDER = "model"
 _MODEL_NEEDS = [
-    *["h5py", "huggingface-hub", "imagecodecs", "mlflow", "numpy", "opencv-python-headless"],
-    *["openslide-bin", "openslide-python", "pandas", "pillow", "pydantic", "pydicom"],
-    *["python-calamine", "pyyaml", "safetensors", "scipy", "simplejpeg", "tifffile", "timm"],
-    *["torch", "torchvision", "transformers", "charset-normalizer"],
+    *["czifile", "h5py", "huggingface-hub", "imagecodecs", "mlflow", "numpy"],
+    *["opencv-python-headless", "openslide-bin", "openslide-python", "pandas", "pillow"],
+    *["pydantic", "pydicom", "python-calamine", "pyyaml", "safetensors", "scipy", "simplejpeg"],
+    *["tifffile", "timm", "torch", "torchvision", "transformers", "charset-normalizer"],
 ]
 
 

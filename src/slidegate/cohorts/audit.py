@@ -3,6 +3,7 @@
 import pandas as pd
 
 from slidegate.cohorts.assembly import Assembly
+from slidegate.cohorts.audit_files import unreadable_suite
 from slidegate.cohorts.audit_masks import mask_suite
 from slidegate.cohorts.audit_rows import identity_suite, label_suite, spreadsheet_suite, value_suite
 from slidegate.cohorts.audit_scores import score_suites
@@ -35,6 +36,7 @@ def audit_suites(
         _copy_number_suite(assembly),
         _column_suite(assembly, counts, study),
         _file_suite(assembly),
+        unreadable_suite(assembly, checksums),
         _training_suite(counts, study),
         _gate_suite(counts, study),
         _choice_suite(assembly),

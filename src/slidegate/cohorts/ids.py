@@ -9,7 +9,7 @@ from slidegate.cohorts.barcodes import canonical_ids, parse_barcodes
 from slidegate.cohorts.tables import find_column, read_table
 from slidegate.cohorts.values import require_column
 from slidegate.errors import InputError, listing
-from slidegate.slides.formats import SLIDE_SUFFIXES
+from slidegate.slides.formats import without_ending
 
 Headers = dict[str, list[str]]
 USUAL_HEADERS: Headers = {
@@ -26,10 +26,6 @@ USUAL_HEADERS: Headers = {
     ],
     "mpp": ["mpp"],
 }
-FEATURES_SUFFIX = ".h5"
-_SUFFIX = re.compile(
-    f"(?:{'|'.join(map(re.escape, [*SLIDE_SUFFIXES, FEATURES_SUFFIX]))})$", re.IGNORECASE
-)
 
 ROUNDED, DATE = "rounded", "date"
 RESTORE_IDS = "Format the id columns as text, and save the table again from the original."
@@ -144,7 +140,7 @@ def require_intact_ids(cells: pd.DataFrame, files: pd.Series) -> None:
 
 def file_stem(name: str) -> str:
     """The slide id that a file name or path gives."""
-    return _SUFFIX.sub("", name.replace("\\", "/").rstrip("/").rpartition("/")[2])
+    return without_ending(name.replace("\\", "/").rstrip("/").rpartition("/")[2])
 
 
 def person_keys(ids: pd.Series) -> pd.Series:

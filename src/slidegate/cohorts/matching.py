@@ -4,11 +4,13 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import PurePosixPath
 from typing import NamedTuple, Self
 
 import pandas as pd
 
-from slidegate.cohorts.ids import FEATURES_SUFFIX, file_stem
+from slidegate.cohorts.ids import file_stem
+from slidegate.slides.formats import FEATURES_SUFFIX, PICTURE_SUFFIXES, why_unsupported
 from slidegate.study.cohort import PLACEHOLDER
 
 _GDC_UUID = re.compile(r"\.[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", re.IGNORECASE)
@@ -35,22 +37,35 @@ class _FileName(NamedTuple):
     slide_id: str
     uuid: str
     suffix: str
+    is_unsupported: bool
 
     @classmethod
     def of(cls, text: str) -> Self:
         *folders, name = _fold(text).replace("\\", "/").rstrip("/").split("/")
-        stem = file_stem(name)
+        stem = _fold(file_stem(unicodedata.normalize("NFKC", text)))
         slide_id = _GDC_UUID.sub("", stem)
         named = [folder for folder in folders if folder not in {"", ".", ".."}]
-        return cls(named, slide_id, stem[len(slide_id) :], name[len(stem) :])
+        return cls(
+            named, slide_id, stem[len(slide_id) :], name[len(stem) :], not is_supported(text)
+        )
+
+    @property
+    def stem(self) -> str:
+        return self.slide_id + self.uuid
 
     def can_mean(self, file: Self) -> bool:
-        """Whatever both give beyond the id must agree. Features stand for a slide of any format."""
+        """Whatever both give beyond the id must agree.
+
+        Features and unsupported files stand for a slide of any format. An unsupported file's name
+        also means its export.
+        """
+        exported = self.is_unsupported and file.suffix not in PICTURE_SUFFIXES
+        any_format = file.suffix == FEATURES_SUFFIX or file.is_unsupported or exported
         folders = zip(reversed(self.folders), reversed(file.folders), strict=False)
         return (
             all(ours == theirs for ours, theirs in folders)
             and (self.uuid == file.uuid or not (self.uuid and file.uuid))
-            and (self.suffix in {"", file.suffix} or file.suffix == FEATURES_SUFFIX)
+            and (self.suffix in {"", file.suffix} or any_format)
         )
 
 
@@ -61,7 +76,7 @@ def files_by_name(names: pd.Series, paths: Iterable[str]) -> pd.Series:
         file = _FileName.of(path)
         by_id[file.slide_id].append((path, file))
     found = [
-        [path for path, file in by_id[given.slide_id] if given.can_mean(file)]
+        _readable_first([path for path, file in by_id[given.slide_id] if given.can_mean(file)])
         for given in map(_FileName.of, names)
     ]
     return pd.Series(found, index=names.index, dtype=object)
@@ -79,7 +94,7 @@ def files_by_pattern(ids: pd.Series, paths: Iterable[str], pattern: str) -> pd.S
     by_id = defaultdict(list)
     for path in paths:
         folder, slash, name = _fold(path).rpartition("/")
-        suffix = len(name) - len(file_stem(name))
+        suffix = len(name) - len(_FileName.of(path).stem)
         text = folder + slash + name if "/" in pattern else name
         fitting = {
             text[left:right]
@@ -94,7 +109,23 @@ def files_by_pattern(ids: pd.Series, paths: Iterable[str], pattern: str) -> pd.S
         }
         for value in fitting:
             by_id[value].append(path)
-    return pd.Series([by_id.get(_fold(v), []) for v in ids], index=ids.index, dtype=object)
+    found = [_readable_first(by_id.get(_fold(value), [])) for value in ids]
+    return pd.Series(found, index=ids.index, dtype=object)
+
+
+def is_supported(path: str) -> bool:
+    """Whether nothing in the name says that the file cannot be read."""
+    return not why_unsupported(PurePosixPath(path))
+
+
+def _readable_first(paths: list[str]) -> list[str]:
+    """Keep an unsupported file only if no readable or earlier one of the row's has its id."""
+    if all(map(is_supported, paths)):
+        return paths
+    chosen: dict[str, str] = {}
+    for path in sorted(paths, key=is_supported, reverse=True):
+        chosen.setdefault(slide_id_of(path).casefold(), path)
+    return [path for path in paths if is_supported(path) or path in chosen.values()]
 
 
 def _glob(text: str) -> re.Pattern[str]:

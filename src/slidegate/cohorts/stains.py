@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import PurePosixPath
 from unicodedata import normalize
 
-from slidegate.cohorts.ids import FEATURES_SUFFIX
+from slidegate.slides.formats import FEATURES_SUFFIX
 from slidegate.cohorts.matching import slide_id_of
 from slidegate.slides.formats import PICTURE_SUFFIXES
 

@@ -13,7 +13,7 @@ from slidegate.cohorts.matching import slide_id_of
 from slidegate.errors import InputError
 from slidegate.inference.isolated import IsolatedModel, Request
 from slidegate.inference.results import slide_table
-from slidegate.slides.formats import slide_suffix
+from slidegate.slides.formats import is_dicom, slide_suffix
 
 ROOT_VARIABLE = "SLIDEGATE_SLIDE_ROOT"
 # Set by MLflow's scoring server, after it has loaded the model.
@@ -66,7 +66,7 @@ def _read_with(path: Path) -> list[Path]:
         folder = path.with_suffix("")
     elif path.is_dir():
         folder = path
-    elif slide_suffix(path) == ".dcm":
+    elif is_dicom(path):
         folder = path.parent
     else:
         return []

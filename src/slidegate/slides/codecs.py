@@ -1,28 +1,84 @@
 """Decode one stored tile to RGB. None of these holds the GIL while it works."""
 
 import struct
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 
 import cv2
 import imagecodecs
 import numpy as np
 import simplejpeg
 
+from slidegate.slides import colours
 from slidegate.slides.units import Rgb
 
 JPEG_REDUCTIONS = (1, 2, 4, 8)
+CODEC_ERRORS = (ValueError, RuntimeError)
+"""What the codecs raise: simplejpeg and tifffile the first, all of imagecodecs the second."""
 
 _START_OF_IMAGE = b"\xff\xd8"
 _ADOBE_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
-_JPEG2000_START = b"\xff\x4f\xff\x51"
 
 
-def jpeg_header(*, ycbcr: bool, tables: bytes | None = None) -> bytes:
-    """Return the start of a JPEG stream that says what only its container knows.
+@dataclass(frozen=True)
+class Codec:
+    """Decodes the tiles of one image."""
 
-    Aperio stores RGB without saying so in the stream, and a decoder would take it for YCbCr.
-    A stream that does name its colours, in a JFIF or a later Adobe marker, overrules this one.
-    """
-    return _START_OF_IMAGE + _ADOBE_MARKER + bytes([ycbcr]) + (tables or b"")[2:-2]
+    decode: Callable[[bytes, int], Rgb]
+    """From a tile's bytes and a reduction to its pixels."""
+    reductions: tuple[int, ...] = (1,)
+    mistagged: bool = False
+    """Whether a reader that trusts the container's colour tag would go wrong."""
+
+
+def jpeg_codec(size: tuple[int, int], sample: bytes, *, ycbcr: bool, tables: bytes = b"") -> Codec:
+    """`ycbcr` is what the container says. `sample` is a tile with much detail."""
+    shared = tables[2:-2]
+
+    def header(is_ycbcr: bool) -> bytes:
+        # Aperio stores RGB without saying so in the stream, and libjpeg would take it for YCbCr.
+        return _START_OF_IMAGE + _ADOBE_MARKER + bytes([is_ycbcr]) + shared
+
+    usual = colours.jpeg_is_ycbcr(_START_OF_IMAGE + shared + sample[2:])
+    if usual is None:
+        usual = judged(lambda: decode_jpeg(sample, size, 1, header(False)), tagged=ycbcr)
+
+    def decode(data: bytes, reduction: int) -> Rgb:
+        own = colours.jpeg_is_ycbcr(data)
+        return decode_jpeg(data, size, reduction, header(usual if own is None else own))
+
+    return Codec(decode, JPEG_REDUCTIONS, mistagged=usual != ycbcr)
+
+
+def grey_jpeg_codec(size: tuple[int, int], tables: bytes) -> Codec:
+    """For one colour stored by itself. Gives (height, width, 1)."""
+    header = _START_OF_IMAGE + tables[2:-2]
+    return Codec(
+        lambda data, reduction: decode_jpeg(data, size, reduction, header)[..., :1], JPEG_REDUCTIONS
+    )
+
+
+def jpeg2000_codec(size: tuple[int, int], sample: bytes, *, ycbcr: bool) -> Codec:
+    """`ycbcr` is what the container says. `sample` is a tile with much detail."""
+    usual, boxes = None, b""
+    with suppress(ValueError):
+        boxes, stream = colours.split_jp2(sample)
+        usual = colours.jpeg2000_is_ycbcr(boxes, stream)
+    if usual is None:
+        usual = judged(lambda: decode_jpeg2000(sample, size, ycbcr=False), tagged=ycbcr)
+    return Codec(
+        lambda data, _: decode_jpeg2000(data, size, ycbcr=usual),
+        mistagged=usual != ycbcr or bool(boxes),
+    )
+
+
+def judged(components: Callable[[], Rgb | None], *, tagged: bool) -> bool:
+    """Whether a sample's components are YCbCr. A damaged sample leaves it to the tag."""
+    with suppress(*CODEC_ERRORS):
+        if (pixels := components()) is not None:
+            return colours.looks_like_ycbcr(pixels, tagged=tagged)
+    return tagged
 
 
 def decode_jpeg(data: bytes, size: tuple[int, int], reduction: int, header: bytes = b"") -> Rgb:
@@ -39,18 +95,20 @@ def decode_jpeg(data: bytes, size: tuple[int, int], reduction: int, header: byte
 
 
 def decode_jpeg2000(data: bytes, size: tuple[int, int], *, ycbcr: bool) -> Rgb:
-    """Decode in full: a wavelet's lower resolutions are too unlike an area average."""
-    if not data.startswith(_JPEG2000_START) or len(data) < 48:
-        raise ValueError("not a JPEG 2000 code stream")
-    right, bottom, left, top = struct.unpack_from(">4I", data, 8)
+    """Decode in full: a wavelet's lower resolutions are too unlike an area average.
+
+    `ycbcr` counts only if the stream does not name its colours.
+    """
+    boxes, stream = colours.split_jp2(data)
+    right, bottom, left, top = struct.unpack_from(">4I", stream, 8)
     _check_size(right - left, bottom - top, size)
-    pixels: Rgb = imagecodecs.jpeg2k_decode(data, numthreads=1)
+    pixels: Rgb = imagecodecs.jpeg2k_decode(stream, numthreads=1)
     if pixels.dtype != np.uint8 or pixels.shape[2:] != (3,):
         raise ValueError("not 8-bit colour")
-    # If the second component is subsampled, the codec has already converted to RGB.
-    if ycbcr and data[46] == 1:
-        return np.asarray(cv2.cvtColor(pixels[..., [0, 2, 1]], cv2.COLOR_YCrCb2RGB), np.uint8)
-    return pixels
+    if colours.is_subsampled(stream):  # The codec has already converted these to RGB.
+        return pixels
+    stated = colours.jpeg2000_is_ycbcr(boxes, stream)
+    return colours.ycbcr_to_rgb(pixels) if (ycbcr if stated is None else stated) else pixels
 
 
 def over_white(pixels: Rgb) -> Rgb:

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from slidegate.slides.codecs import CODEC_ERRORS
 from slidegate.slides.problems import DamagedRegion, too_large, unreadable
 from slidegate.slides.pyramid import Level, ReadBox
 from slidegate.slides.units import WHITE, Box, Rgb
@@ -14,8 +15,6 @@ from slidegate.slides.units import WHITE, Box, Rgb
 _CACHE_BYTES = 384 << 20
 _SPARE_BYTES = 16 << 20  # On a narrow slide, threads work on several bands at once.
 _LARGEST_PIECE_BYTES = 1_200_000_000
-# What the codecs raise: simplejpeg and tifffile the first, all of imagecodecs the second.
-_CODEC_ERRORS = (ValueError, RuntimeError)
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,8 @@ class Mosaic:
     """From a piece's number, row by row, and a reduction, to its pixels; None if not scanned."""
     reductions: tuple[int, ...] = (1,)
     """The factors by which the codec can shrink a piece while it decodes."""
+    mistagged: bool = False
+    """Whether a reader that trusts the container's colour tag would go wrong."""
 
     @property
     def columns(self) -> int:
@@ -63,18 +64,40 @@ def check_fits_in_memory(width: int, height: int, bytes_per_pixel: int = 3) -> N
         )
 
 
+class PieceCache:
+    """Keeps decoded pieces until the next band has used them."""
+
+    def __init__(
+        self, decode: Callable[[int], Rgb | None], piece_bytes: int, pieces_in_band: int
+    ) -> None:
+        cache_bytes = min(pieces_in_band * piece_bytes + _SPARE_BYTES, _CACHE_BYTES)
+        self._decode = decode
+        self._slot = lru_cache(max(cache_bytes // piece_bytes, 1))(_Slot)
+        self._lock = threading.Lock()
+
+    def get(self, number: int) -> Rgb | None:
+        with self._lock:
+            slot = self._slot(number)
+        with slot.lock:
+            if not slot.filled:
+                try:
+                    slot.pixels, slot.filled = self._decode(number), True
+                except CODEC_ERRORS as error:
+                    raise DamagedRegion(str(error)) from error
+                except OSError as error:  # A disk or a network failed, not this tile.
+                    raise unreadable(error) from error
+            return slot.pixels
+
+
 class _Pass:
-    """One sweep over a mosaic. It keeps decoded pieces until the next band has used them."""
+    """One sweep over a mosaic."""
 
     def __init__(self, mosaic: Mosaic, reduction: int, band_height: int) -> None:
         self._mosaic, self._reduction, self._columns = mosaic, reduction, mosaic.columns
         self._whole = Box(0, 0, *(-(-length // reduction) for length in mosaic.size))
         self._width, self._height = (-(-length // reduction) for length in mosaic.piece_size)
-        piece_bytes = self._width * self._height * 3
-        band_bytes = self._columns * (band_height // self._height + 3) * piece_bytes
-        cache_bytes = min(band_bytes + _SPARE_BYTES, _CACHE_BYTES)
-        self._slot = lru_cache(max(cache_bytes // piece_bytes, 1))(_Slot)
-        self._lock = threading.Lock()
+        in_band = self._columns * (band_height // self._height + 3)
+        self._pieces = PieceCache(self._decode, self._width * self._height * 3, in_band)
 
     def read(self, box: Box) -> Rgb:
         pixels = np.empty((box.height, box.width, 3), np.uint8)
@@ -84,26 +107,13 @@ class _Pass:
         columns = list(_spans(inside.x, inside.width, self._width, box.x))
         for row, rows_in, rows_out in _spans(inside.y, inside.height, self._height, box.y):
             for column, columns_in, columns_out in columns:
-                piece = self._piece(row * self._columns + column)
+                piece = self._pieces.get(row * self._columns + column)
                 part = WHITE if piece is None else piece[rows_in, columns_in]
                 pixels[rows_out, columns_out] = part
         return pixels
 
-    def _piece(self, number: int) -> Rgb | None:
-        with self._lock:
-            slot = self._slot(number)
-        with slot.lock:
-            if not slot.filled:
-                slot.pixels, slot.filled = self._decode(number), True
-            return slot.pixels
-
     def _decode(self, number: int) -> Rgb | None:
-        try:
-            pixels = self._mosaic.decode(number, self._reduction)
-        except _CODEC_ERRORS as error:
-            raise DamagedRegion(str(error)) from error
-        except OSError as error:  # A disk or a network failed, which says nothing of this tile.
-            raise unreadable(error) from error
+        pixels = self._mosaic.decode(number, self._reduction)
         if pixels is None or pixels.shape == (self._height, self._width, 3):
             return pixels
         # The last piece of a row or column may stop at the image's edge.

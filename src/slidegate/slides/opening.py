@@ -1,19 +1,28 @@
 """Open a slide with the reader that suits it."""
 
+import math
 import struct
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import openslide
-import tifffile
+from tifffile import TiffFile, TiffPage
 
+from slidegate.slides import ventana
 from slidegate.slides.direct import with_direct_levels
-from slidegate.slides.formats import slide_files, slide_suffix
+from slidegate.slides.formats import (
+    DICOM_SUFFIXES,
+    check_supported,
+    slide_files,
+    slide_suffix,
+    starts_like_dicom,
+)
+from slidegate.slides.metadata import parse_xml
 from slidegate.slides.openslide_reader import open_with_openslide
 from slidegate.slides.picture_reader import open_jpeg, open_png
-from slidegate.slides.problems import SlideProblem, unreadable
+from slidegate.slides.problems import SlideProblem, refuse_stack, unreadable
 from slidegate.slides.pyramid import Pyramid
 from slidegate.slides.scale import pixel_size
 from slidegate.slides.tiff_pages import checked_pages, page_mosaic
@@ -21,7 +30,7 @@ from slidegate.slides.tiff_reader import open_tiff
 from slidegate.slides.units import MicronsPerPixel
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_SCANNERS = frozenset({"svs", "ndpi", "scn", "bif", "philips"})
+_SCANNERS = frozenset({"ndpi", "scn", "bif", "philips"})
 # What the parsers of headers raise when a field holds nonsense. Pillow's is SyntaxError.
 _HEADER_ERRORS = (
     *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError),
@@ -62,7 +71,8 @@ class Slide:
 def open_slide(path: Path, mpp: float | None = None, *, direct: bool = True) -> Slide:
     """Open a file or a DICOM folder. `mpp` overrides the pixel size that the file states.
 
-    With `direct=False`, OpenSlide decodes whatever it can: the slow reference.
+    With `direct=False`, OpenSlide decodes whatever it can. That is the slow reference, and it may
+    go by a colour tag that is wrong.
     """
     with ExitStack() as resources:
         try:
@@ -75,63 +85,88 @@ def open_slide(path: Path, mpp: float | None = None, *, direct: bool = True) -> 
 
 
 def _open_pyramid(path: Path, resources: ExitStack, direct: bool) -> Pyramid:
-    if path.is_dir() or slide_suffix(path) == ".dcm":
-        return _open_dicom(slide_files(path), resources, direct)
+    files = slide_files(path)
+    for part in files:
+        check_supported(part)
+    if path.is_dir() or slide_suffix(path) in DICOM_SUFFIXES or starts_like_dicom(path):
+        from slidegate.slides.dicom import open_dicom  # pydicom is slow to import.
+
+        pyramid = open_dicom(files, resources)
+        return pyramid if direct else _decoded_by_openslide(pyramid, files[0], resources)
     with path.open("rb") as file:
-        start = file.read(4)
+        start = file.read(16)
     if not start:
         raise unreadable("the file is empty")
     if slide_suffix(path) != ".mrxs":  # That one is itself a JPEG: a preview of the slide.
         if start.startswith(b"\xff\xd8"):
             return open_jpeg(path)
-        if start == b"\x89PNG":
+        if start.startswith(b"\x89PNG"):
             return open_png(path)
-    vendor = openslide.OpenSlide.detect_format(path)
-    if start in _TIFF_STARTS and vendor in (None, "aperio", "generic-tiff"):
-        return _open_tiff(path, vendor, resources, direct)
+    if start.startswith(b"ZISRAWFILE"):
+        from slidegate.slides.czi import open_czi  # So is czifile.
+
+        return open_czi(path, resources)
+    if start.startswith(_TIFF_STARTS):
+        return _open_tiff(path, resources, direct)
     return open_with_openslide(path, resources)
 
 
-def _open_tiff(path: Path, vendor: str | None, resources: ExitStack, direct: bool) -> Pyramid:
-    pages = checked_pages(resources.enter_context(tifffile.TiffFile(path)))
+def _open_tiff(path: Path, resources: ExitStack, direct: bool) -> Pyramid:
+    vendor = openslide.OpenSlide.detect_format(path)
+    tiff = resources.enter_context(TiffFile(path))
+    if vendor not in (None, "aperio", "generic-tiff"):
+        return _open_scanner_tiff(path, vendor, tiff, resources)
+    pages = checked_pages(tiff)
+    refuse_stack(max(page.imagedepth for page in pages))
     first = pages[0]
-    # OpenSlide sees neither levels below a page, nor that there are several planes.
-    stack = sum(page.shape == first.shape for page in pages) > 1
-    if first.is_ome or (vendor == "generic-tiff" and (first.subifds or stack)):
+    if vendor == "aperio" and not first.is_ome:
+        return _open_aperio(path, pages, resources, direct)
+    # Read as a plain image, it might yield a thumbnail, or tiles that overlap.
+    if vendor is None and first.flags & _SCANNERS:
+        raise unreadable("it is a scanner's file, but OpenSlide does not recognise its layout")
+    pyramid = open_tiff(pages)
+    if direct or first.is_ome or first.samplesperpixel == 1:
+        return pyramid
+    return _decoded_by_openslide(pyramid, path, resources)
+
+
+def _open_aperio(path: Path, pages: list[TiffPage], resources: ExitStack, direct: bool) -> Pyramid:
+    refuse_stack(_pages_of_the_largest_size(pages))
+    tiled, mosaics = [page for page in pages if page.is_tiled], []
+    with suppress(SlideProblem):
+        mosaics = [page_mosaic(page) for page in tiled]
+    if any(mosaic.mistagged for mosaic in mosaics):
         return open_tiff(pages)
-    if vendor is None:
-        # Read as a plain image, it might yield a thumbnail, or tiles that overlap.
-        if first.flags & _SCANNERS:
-            raise unreadable("it is a scanner's file, but OpenSlide does not recognise its layout")
-        return open_tiff(pages)
-    if vendor == "generic-tiff":
-        page_mosaic(first)  # Refuses grey and 16-bit images, which OpenSlide would convert.
-    try:
-        reference = open_with_openslide(path, resources)
-    except SlideProblem:
-        if vendor == "aperio":
-            raise
-        return open_tiff(pages)  # It knows more codecs.
-    tiled = [page for page in pages if page.is_tiled]
+    reference = open_with_openslide(path, resources)
     # An empty tile spoils those above it in an Aperio pyramid, which OpenSlide repairs.
-    if direct and not (vendor == "aperio" and any(0 in page.databytecounts for page in tiled)):
-        with suppress(SlideProblem):
-            return with_direct_levels(reference, [page_mosaic(page) for page in tiled])
+    if direct and not any(0 in page.databytecounts for page in tiled):
+        return with_direct_levels(reference, mosaics)
     return reference
 
 
-def _open_dicom(files: list[Path], resources: ExitStack, direct: bool) -> Pyramid:
-    from slidegate.slides import dicom  # pydicom is slow to import.
+def _open_scanner_tiff(path: Path, vendor: str, tiff: TiffFile, resources: ExitStack) -> Pyramid:
+    """OpenSlide knows these layouts, but would read one plane of a stack and say nothing."""
+    pages = [page.aspage() for page in tiff.pages]
+    refuse_stack(max(page.imagedepth for page in pages))
+    if vendor == "leica":  # Its scenes may be of one size.
+        for image in parse_xml(pages[0].description, "Leica metadata").iterfind(".//{*}pixels"):
+            refuse_stack(len({level.get("z", "0") for level in image.iterfind("{*}dimension")}))
+    else:
+        refuse_stack(_pages_of_the_largest_size(pages))
+    if vendor == "ventana":
+        refuse_stack(int(ventana.scanner_settings(pages[0]).get("Z-layers") or 1))
+        if ventana.has_newer_joints(pages):
+            return ventana.open_ventana(checked_pages(tiff))
+    return open_with_openslide(path, resources)
 
-    series = {file: dicom.series_of(file) for file in files}
-    # OpenSlide would skip such a file, and take a coarser level for level 0.
-    if broken := [file for file in files if series[file] is None]:
-        raise unreadable(f"{broken[0].name} is missing, truncated or not DICOM")
-    if (count := len(set(series.values()))) != 1:
-        raise SlideProblem(
-            "unreadable",
-            f"The folder holds {count} DICOM series. Give one file, or a folder of one series.",
-        )
-    reference = open_with_openslide(files[0], resources)
-    mosaics = dicom.dicom_mosaics(files, resources)
-    return with_direct_levels(reference, mosaics) if direct else reference
+
+def _pages_of_the_largest_size(pages: list[TiffPage]) -> int:
+    shapes = [page.shape for page in pages]
+    return shapes.count(max(shapes, key=math.prod))
+
+
+def _decoded_by_openslide(pyramid: Pyramid, path: Path, resources: ExitStack) -> Pyramid:
+    with suppress(SlideProblem):
+        if (reference := open_with_openslide(path, resources)).size == pyramid.size:
+            return replace(pyramid, reader_name=reference.reader_name, levels=reference.levels)
+    return pyramid

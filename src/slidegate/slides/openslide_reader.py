@@ -1,6 +1,7 @@
 """The reference reader, which serves every format that has no faster one."""
 
 import threading
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,7 @@ import numpy as np
 import openslide
 
 from slidegate.slides.codecs import over_white
-from slidegate.slides.problems import DamagedRegion, unreadable
+from slidegate.slides.problems import DamagedRegion, refuse_stack, unreadable
 from slidegate.slides.pyramid import Level, Pyramid, ReadBox, check_size, whole_downsample
 from slidegate.slides.units import Box, Rgb
 
@@ -20,6 +21,7 @@ def open_with_openslide(path: Path, resources: ExitStack) -> Pyramid:
     slide = handles.borrow()
     handles.give_back(slide)
     check_size(slide.dimensions)
+    refuse_stack(_mirax_planes(slide.properties))
 
     def number(name: str) -> float | None:
         with suppress(KeyError, ValueError):
@@ -42,6 +44,14 @@ def open_with_openslide(path: Path, resources: ExitStack) -> Pyramid:
         stated_mpp=(mpp_x, mpp_y or mpp_x) if mpp_x else None,
         objective=number("objective-power"),
     )
+
+
+def _mirax_planes(properties: Mapping[str, str]) -> int:
+    section = "mirax.HIERARCHICAL.HIER"
+    for layer in range(int(properties.get(f"{section}_COUNT", 0))):
+        if properties.get(f"{section}_{layer}_NAME") == "Microscope focus level":
+            return int(properties.get(f"{section}_{layer}_COUNT", 1))
+    return 1
 
 
 class _Handles:

@@ -6,6 +6,8 @@ from slidegate.errors import InputError
 
 Status = Literal[
     "unreadable",
+    "unsupported",
+    "focal_stack",
     "not_brightfield",
     "no_pixel_size",
     "too_coarse",
@@ -43,6 +45,22 @@ def unreadable(cause: object) -> SlideProblem:
 
 def truncated() -> SlideProblem:
     return unreadable("the file is truncated: it ends before its image data does")
+
+
+def unsupported(cause: str) -> SlideProblem:
+    return SlideProblem(
+        "unsupported", f"{cause}. Export each scan as an SVS or OME-TIFF file of its own."
+    )
+
+
+def refuse_stack(planes: int) -> None:
+    """Other readers take a stack's first plane, which is often the one furthest out of focus."""
+    if planes > 1:
+        raise SlideProblem(
+            "focal_stack",
+            f"The file holds {planes} planes of one scan, as a focal stack or a time series does. "
+            "Export the sharpest plane, or an extended-focus image.",
+        )
 
 
 def too_large(message: str) -> SlideProblem:

@@ -3,19 +3,24 @@
 import math
 import os
 import struct
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TiffFile, TiffPage
 
 from slidegate.slides import codecs
-from slidegate.slides.mosaic import Mosaic
+from slidegate.slides.colours import ycbcr_to_rgb
+from slidegate.slides.mosaic import Mosaic, check_fits_in_memory
 from slidegate.slides.problems import SlideProblem, not_brightfield, truncated, unreadable
 from slidegate.slides.pyramid import check_size
 from slidegate.slides.units import Rgb
 
-_APERIO_JPEG2000 = (COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB)
+_JPEG2000 = (
+    *(COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.APERIO_JP2000_RGB),
+    *(COMPRESSION.JPEG2000, COMPRESSION.JPEG_2000_LOSSY),
+)
 
 
 def page_size(page: TiffPage) -> tuple[int, int]:
@@ -65,39 +70,71 @@ def _false_size(page: TiffPage) -> SlideProblem:
     )
 
 
-def page_mosaic(page: TiffPage) -> Mosaic:
-    colour = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
-    if not colour or page.dtype != np.uint8 or page.samplesperpixel not in (3, 4):
-        raise not_brightfield(
-            f"The image is not 8-bit RGB: a pixel is {page.samplesperpixel} × {page.dtype}"
-        )
+def page_mosaic(*pages: TiffPage) -> Mosaic:
+    """The image in one RGB page, or in a grey page each for red, green and blue."""
+    page = pages[0]
+    _check_colour(pages)
     if page.compression not in tifffile.TIFF.DECOMPRESSORS:
         raise unreadable(f"its compression, {page.compression!r}, is not supported")
-    size = page_size(page)
-    strip = (page.imagewidth, min(page.rowsperstrip, page.imagelength))
-    piece_size = (page.tilewidth, page.tilelength) if page.is_tiled else strip
-    if min(piece_size) < 1:
+    if min(piece_size := _piece_size(page)) < 1:
         raise unreadable("its tiles have no size")
+    if len({(own.shape, own.compression, _piece_size(own)) for own in pages}) > 1:
+        raise unreadable("its colour channels are not stored alike")
+    check_fits_in_memory(*piece_size)
     planes = page.samplesperpixel if page.planarconfig == PLANARCONFIG.SEPARATE else 1
     count = len(page.dataoffsets) // planes
-    decode_plane, reductions = _codec(page, piece_size)
-    descriptor = page.parent.filehandle.fileno()
-    offsets, lengths = page.dataoffsets, page.databytecounts
+    most_detailed = int(np.argmax(page.databytecounts[:count]))
+    page_codecs = [_codec(own, most_detailed) for own in pages]
+
+    def components(number: int, reduction: int) -> Rgb | None:
+        parts = []
+        for own, codec in zip(pages, page_codecs, strict=True):
+            for index in range(number, planes * count, count):
+                if not own.databytecounts[index]:
+                    return None
+                data = _piece_bytes(own, index)
+                parts.append(codec.decode(data, reduction) if codec else _decode(own, data, index))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+
+    # Bio-Formats tags its red, green and blue JPEG planes as YCbCr.
+    doubtful = planes == 3 and page.photometric == PHOTOMETRIC.YCBCR
+    ycbcr = doubtful and codecs.judged(lambda: components(most_detailed, 1), tagged=False)
 
     def decode(number: int, reduction: int) -> Rgb | None:
-        parts = []
-        for index in range(number, planes * count, count):
-            if not lengths[index]:
-                return None
-            data = os.pread(descriptor, lengths[index], offsets[index])
-            parts.append(decode_plane(data, index, reduction))
-        pixels = parts[0] if planes == 1 else np.concatenate(parts, axis=2)
-        return _without_extra_sample(pixels, page) if pixels.shape[2] == 4 else pixels
+        if (pixels := components(number, reduction)) is None:
+            return None
+        if pixels.shape[2] == 4:
+            return _without_extra_sample(pixels, page)
+        return ycbcr_to_rgb(pixels) if ycbcr else pixels
 
-    mosaic = Mosaic(size, piece_size, decode, reductions)
+    mosaic = Mosaic(page_size(page), piece_size, decode)
     if count != mosaic.columns * mosaic.rows:
         raise _false_size(page)
+    if codec := page_codecs[0]:
+        mistagged = codec.mistagged or doubtful != ycbcr
+        return replace(mosaic, reductions=codec.reductions, mistagged=mistagged)
     return mosaic
+
+
+def _check_colour(pages: Sequence[TiffPage]) -> None:
+    page, samples = pages[0], sum(own.samplesperpixel for own in pages)
+    if page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR):
+        colour = len(pages) == 1 and samples in (3, 4)
+    else:
+        colour = page.photometric == PHOTOMETRIC.MINISBLACK and samples == 3
+    if not colour or any(own.dtype != np.uint8 for own in pages):
+        raise not_brightfield(f"The image is not 8-bit RGB: a pixel is {samples} × {page.dtype}")
+
+
+def _piece_size(page: TiffPage) -> tuple[int, int]:
+    if page.is_tiled:
+        return page.tilewidth, page.tilelength
+    return page.imagewidth, min(page.rowsperstrip, page.imagelength)
+
+
+def _piece_bytes(page: TiffPage, index: int) -> bytes:
+    descriptor = page.parent.filehandle.fileno()
+    return os.pread(descriptor, page.databytecounts[index], page.dataoffsets[index])
 
 
 def _without_extra_sample(pixels: Rgb, page: TiffPage) -> Rgb:
@@ -108,25 +145,24 @@ def _without_extra_sample(pixels: Rgb, page: TiffPage) -> Rgb:
     return codecs.over_white(pixels)
 
 
-def _codec(
-    page: TiffPage, size: tuple[int, int]
-) -> tuple[Callable[[bytes, int, int], Rgb], tuple[int, ...]]:
-    """Return a function of a piece's bytes, index and reduction, and the reductions it allows."""
-    ycbcr = page.photometric == PHOTOMETRIC.YCBCR
-    interleaved = page.planarconfig == PLANARCONFIG.CONTIG and page.samplesperpixel == 3
-    if interleaved and page.compression == COMPRESSION.JPEG:
-        header = codecs.jpeg_header(ycbcr=ycbcr, tables=page.jpegtables)
-        return (
-            lambda data, _, reduction: codecs.decode_jpeg(data, size, reduction, header)
-        ), codecs.JPEG_REDUCTIONS
-    if interleaved and page.compression in _APERIO_JPEG2000 and page.is_svs:
-        ycbcr = page.compression == COMPRESSION.APERIO_JP2000_YCBC
-        return (lambda data, *_: codecs.decode_jpeg2000(data, size, ycbcr=ycbcr)), (1,)
-    if ycbcr:  # tifffile would hand back the three components unconverted.
+def _codec(page: TiffPage, sample: int) -> codecs.Codec | None:
+    """Return our own codec for the page's pieces; None where tifffile's serves."""
+    size, ycbcr = _piece_size(page), page.photometric == PHOTOMETRIC.YCBCR
+    samples = page.samplesperpixel if page.planarconfig == PLANARCONFIG.CONTIG else 1
+    tables = page.jpegtables or b""
+    if page.compression == COMPRESSION.JPEG and samples == 1:
+        return codecs.grey_jpeg_codec(size, tables)
+    if page.compression == COMPRESSION.JPEG and samples == 3:
+        return codecs.jpeg_codec(size, _piece_bytes(page, sample), ycbcr=ycbcr, tables=tables)
+    if page.compression in _JPEG2000 and samples == 3:
+        if page.is_svs:  # Bio-Formats uses the same number for RGB.
+            ycbcr = page.compression == COMPRESSION.APERIO_JP2000_YCBC
+        return codecs.jpeg2000_codec(size, _piece_bytes(page, sample), ycbcr=ycbcr)
+    if ycbcr and samples > 1:  # tifffile would hand back the three components unconverted.
         raise unreadable("it stores YCbCr in a way that is not supported")
-    decode_any = page.decode
+    _ = page.decode  # Made on first use, which reads the file and so must not be in a thread.
+    return None
 
-    def decode(data: bytes, index: int, reduction: int) -> Rgb:
-        return np.asarray(decode_any(data, index, jpegtables=page.jpegtables)[0]).squeeze(0)
 
-    return decode, (1,)
+def _decode(page: TiffPage, data: bytes, index: int) -> Rgb:
+    return np.asarray(page.decode(data, index, jpegtables=page.jpegtables)[0]).squeeze(0)

@@ -10,6 +10,7 @@ from slidegate.cohorts.downloads.archives import download_archive
 from slidegate.cohorts.downloads.plan import DownloadPlan
 from slidegate.cohorts.downloads.planning import plan_downloads
 from slidegate.cohorts.downloads.transfer import download
+from slidegate.cohorts.matching import is_supported
 from slidegate.cohorts.tables import load_csv
 from slidegate.errors import InputError, suggest
 from slidegate.features.recipes import pin_encoder
@@ -50,7 +51,7 @@ def fetch(
         assert cohort.fetch is not None
         if not own["needs_name"].all():
             raise InputError(f"Cohort '{name}' lists patients. `fetch` needs slide ids.")
-        is_present = own["candidates"].str.len() > 0
+        is_present = own["candidates"].map(lambda paths: any(map(is_supported, paths)))
         due = own[~is_present & (own["slide_id"] != "")].sort_values("slide_id")
         due = due if limit is None else due.head(max(limit - is_present.sum(), 0))
         slide_ids, patients = (

@@ -11,7 +11,7 @@ import pandas as pd
 from slidegate.backends.s3 import SlideCache
 from slidegate.cohorts.barcodes import NORMAL_TISSUE, parse_barcodes
 from slidegate.cohorts.ids import patient_ids, read_with_ids, require_intact_ids, standard_column
-from slidegate.cohorts.matching import files_by_name, slide_ids
+from slidegate.cohorts.matching import files_by_name, is_supported, slide_ids
 from slidegate.errors import InputError, listing
 from slidegate.slides.formats import slide_files
 from slidegate.steps.sources import find_inputs, slides_at, streamed
@@ -57,11 +57,20 @@ def new_slides(
         found |= {file.name: file for file in inside}
     # A file's name need not be valid UTF-8, but a table's cell must.
     names = pd.Series([name.encode(errors="replace").decode() for name in found], dtype=str)
-    ids = slide_ids(names, names)
+    ids = _ids(names)
     if len(repeated := names[ids.str.casefold().duplicated(keep=False)]):
         raise InputError(f"These files share a slide id: {listing(repeated)}. Predict them apart.")
-    owners = _listed_patients(patients, names) if patients else _barcode_patients(ids)
+    owners = _listed_patients(patients, names).fillna(ids) if patients else _barcode_patients(ids)
     return [NewSlide(*parts) for parts in zip(ids, owners, found.values(), strict=True)]
+
+
+def _ids(names: pd.Series) -> pd.Series:
+    """An unsupported file never changes a readable slide's id: it falls back on its own path."""
+    readable = names[names.map(is_supported).astype(bool)]
+    ids = slide_ids(names, names)
+    ids[readable.index] = slide_ids(readable, readable)
+    gives_way = ids.str.casefold().duplicated(keep=False) & ~names.index.isin(readable.index)
+    return ids.mask(gives_way, names)
 
 
 def _local(given: str, features: bool, context: Path | None) -> list[Found]:
@@ -126,6 +135,6 @@ def _listed_patients(path: Path, names: pd.Series) -> pd.Series:
     if len(shared := pairs.loc[pairs["name"].duplicated(), "name"]):
         raise InputError(f"{path.name} gives several patients for {listing(shared.unique())}.")
     owners = names.map(pairs.set_index("name")["patient"].to_dict())
-    if owners.isna().any():
-        raise InputError(f"{path.name} gives no patient for {listing(names[owners.isna()])}.")
-    return owners
+    if unknown := list(filter(is_supported, names[owners.isna()])):
+        raise InputError(f"{path.name} gives no patient for {listing(unknown)}.")
+    return owners.astype(object)

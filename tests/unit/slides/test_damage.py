@@ -12,13 +12,15 @@ from PIL import Image
 from slidegate.slides.problems import SlideProblem
 from slidegate.slides.pyramid import shrink
 from slidegate.slides.writing import write_slide
-from tests.support.slides import read_all, set_tags, spoil_tile, tissue, worst_error, write_dicom
-
-
-def problem_of(path):
-    with pytest.raises(SlideProblem) as caught:
-        read_all(path, override=0.5)
-    return f"{caught.value.status}: {caught.value}"
+from tests.support.slides import (
+    problem_of,
+    read_all,
+    set_tags,
+    spoil_tile,
+    tissue,
+    worst_error,
+    write_dicom,
+)
 
 
 @pytest.fixture(scope="module")
@@ -148,4 +150,4 @@ def test_images_that_are_not_rgb_are_refused(tmp_path, name, shape, dtype):
 @pytest.mark.parametrize("name", ["a.tif", "a.ome.tif"])
 def test_no_focal_plane_is_picked_silently(tmp_path, name):
     tifffile.imwrite(path := tmp_path / name, np.stack([tissue(256, 256)] * 2), tile=(128, 128))
-    assert "2 planes" in problem_of(path)
+    assert problem_of(path).startswith("focal_stack: The file holds 2 planes")
