@@ -6,9 +6,8 @@ from functools import lru_cache
 from pathlib import PurePosixPath
 from unicodedata import normalize
 
-from slidegate.slides.formats import FEATURES_SUFFIX
 from slidegate.cohorts.matching import slide_id_of
-from slidegate.slides.formats import PICTURE_SUFFIXES
+from slidegate.slides.formats import FEATURES_SUFFIX, PICTURE_SUFFIXES
 
 HE = "H&E"
 # Each stain's spellings, in lower case. A space stands for a space, a hyphen, a _ or nothing.

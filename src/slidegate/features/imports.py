@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slidegate.errors import InputError
+from slidegate.slides.formats import check_supported
 from slidegate.slides.problems import SlideProblem
 from slidegate.slides.sampling import spread_evenly
 from slidegate.slides.units import Integers
@@ -99,6 +100,7 @@ def require_alike(stated: Provenance, found: Provenance, where: str, against: st
 
 
 def _read(path: Path) -> tuple[NDArray[np.float16], NDArray[Any] | None, Provenance, str]:
+    check_supported(path)
     try:
         with h5py.File(path, "r", locking=False) as file:
             name = next((name for name in _UNITS if name in file), None)

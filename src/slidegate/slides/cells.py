@@ -49,7 +49,7 @@ class Cells:
         def per_cell(difference: cv2.typing.MatLike) -> Plane:
             # In quarters of a grey level, so that faint detail survives 8-bit averaging.
             quarters = np.asarray(cv2.convertScaleAbs(difference, alpha=4), np.uint8)
-            return shrink(quarters, factor) / np.float32(4)
+            return np.multiply(shrink(quarters, factor), 0.25, dtype=np.float32)
 
         red, green = (cv2.extractChannel(pixels, channel) for channel in (0, 1))
         soft_red, soft_green = (cv2.GaussianBlur(plane, (9, 9), 2) for plane in (red, green))
@@ -84,7 +84,7 @@ class Cells:
         if smooth.mean() < 0.01:
             return np.zeros_like(smooth)
         # Thin ink and blurred tissue are smooth too, but darker.
-        light = sum(self.channels)
+        light = np.add.reduce(self.channels)
         return np.asarray(smooth & (light >= 0.95 * np.percentile(light[smooth], 80)))
 
     @cached_property

@@ -13,6 +13,7 @@ from slidegate.cohorts.barcodes import NORMAL_TISSUE, parse_barcodes
 from slidegate.cohorts.ids import patient_ids, read_with_ids, require_intact_ids, standard_column
 from slidegate.cohorts.matching import files_by_name, is_supported, slide_ids
 from slidegate.errors import InputError, listing
+from slidegate.files import stamp_of
 from slidegate.slides.formats import slide_files
 from slidegate.steps.sources import find_inputs, slides_at, streamed
 from slidegate.study.cohort import is_s3
@@ -84,7 +85,7 @@ def _local(given: str, features: bool, context: Path | None) -> list[Found]:
             path.name if path == root else path.relative_to(root)
         )
         if not (context and path.is_relative_to(context.absolute())):
-            version = partial(_sizes_and_times, path, low)
+            version = partial(_stamps, path, low)
             found.append(Found(str(path), partial(_in_place, path), version, low))
     return found
 
@@ -93,9 +94,9 @@ def _in_place(path: Path) -> AbstractContextManager[Path]:
     return nullcontext(path)
 
 
-def _sizes_and_times(path: Path, context: Path | None) -> object:
+def _stamps(path: Path, context: Path | None) -> object:
     files = [file for file in (*slide_files(path), context) if file and file.exists()]
-    return [(str(file), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
+    return [(str(file), stamp_of(file)) for file in files]
 
 
 def _on_s3(url: str, cache: SlideCache, features: bool) -> list[Found]:
