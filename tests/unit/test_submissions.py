@@ -79,7 +79,7 @@ def test_tables_are_sent_and_all_else_is_named_as_the_pods_see_it(tmp_path):
     assert submission.tables == list(tables)
     assert study.cohorts["theirs"].table.path == "/studies/theirs.csv"
     assert [c.slides for c in study.cohorts.values()] == ["/studies/ours", "s3://slides/theirs"]
-    assert (study.mlflow, study.remote) == ("http://mlflow:5000", "s3://slidegate/dvc")
+    assert (study.mlflow, study.remote) == ("http://mlflow:5000", "s3://ours/dvc")
 
 
 @pytest.mark.parametrize(

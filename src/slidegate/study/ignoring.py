@@ -13,7 +13,7 @@ _NEW_FILE = f"""\
 !/study.yaml
 """
 _WRITTEN_BY_US = [
-    *("/.dvc/cache/", "/.dvc/tmp/", "/.slidegate/", "/data/", "/dvc.lock", "/mlartifacts/"),
+    *("/.dvc/cache/", "/.slidegate/", "/data/", "/dvc.lock", "/mlartifacts/"),
     *("/mlflow.db", "/reports/", "/slidegate.log", "/trials/"),
 ]
 

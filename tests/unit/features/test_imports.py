@@ -78,8 +78,8 @@ def test_the_limit_takes_tiles_from_all_over_the_slide(tmp_path, placed):
     datasets = {"feats": np.ones((1600, 2))} | ({"coords": coords} if placed else {})
     imported = import_features(file_with(tmp_path / "a.h5", **datasets))
     assert len(imported.rows_within(None)) == 1600
-    counts, *_ = np.histogram2d(*coords[imported.rows_within(320)].T, bins=4)
-    assert counts == pytest.approx(np.full((4, 4), 20), abs=3 if placed else 12)
+    counts, *_ = np.histogram2d(*coords[imported.rows_within(400)].T, bins=4)
+    assert counts == pytest.approx(np.full((4, 4), 25), abs=1 if placed else 12)
 
 
 def test_magnifications_of_other_tools_are_not_paired_by_guess(tmp_path):

@@ -58,8 +58,8 @@ def test_scores_come_by_slide_with_the_flag(folder):
 
 def test_a_newer_or_damaged_card_is_refused_clearly(folder):
     card = json.loads((folder / CARD_FILE).read_text())
-    (folder / CARD_FILE).write_text(json.dumps(card | {"format_version": 2, "novel": 1}))
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    (folder / CARD_FILE).write_text(json.dumps(card | {"format_version": 3, "novel": 1}))
+    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
         Card.read(folder)
     for text in ["{", "[]", "{}", json.dumps(card | {"members": 3})]:
         (folder / CARD_FILE).write_text(text)
