@@ -8,6 +8,8 @@ from slidegate.errors import InputError
 
 # A zero byte in the first line, or the byte order mark of a file that is only partly UTF-8.
 _NOT_TEXT = re.compile(r"[^\r\n\0]*+\0|\xef\xbb\xbf")
+# The UTF-8 for an accented Latin letter. Read as Windows-1252, it would turn one id into two.
+_UTF_8_LETTER = re.compile(rb"\xc3[\x80-\xbf]")
 
 
 def decode(content: bytes, name: str) -> str:
@@ -21,7 +23,8 @@ def decode(content: bytes, name: str) -> str:
         chunk_size=0,
         preemptive_behaviour=False,
     ).best()
-    if match is None or _NOT_TEXT.match(text := str(match)):
+    is_mixed = match and match.encoding == "cp1252" and _UTF_8_LETTER.search(content)
+    if match is None or is_mixed or _NOT_TEXT.match(text := str(match)):
         raise InputError(
             f"{name} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 (in Excel: "
             "CSV UTF-8, or a workbook whose name ends in .xlsx)."

@@ -50,8 +50,9 @@ def test_one_accent_at_the_end_of_a_large_table_is_read(encoding):
         "patient".encode("utf-16")[:-1],
         "patient".encode("utf-32"),
         "Zürich\n".encode("utf-8-sig") + "Müller".encode("cp1252"),
+        "Müller\n".encode() + "Müller".encode("cp1252"),
     ],
-    ids=["random", "gzip", "tiff", "cut short", "utf-32", "two encodings"],
+    ids=["random", "gzip", "tiff", "cut short", "utf-32", "two encodings", "two, with no mark"],
 )
 def test_what_is_not_text_is_refused(content):
     with pytest.raises(InputError, match=r"t\.csv is not text"):

@@ -72,11 +72,19 @@ def _with_faults(files: pd.DataFrame) -> pd.DataFrame:
         familiar = frozenset().union(*slides.loc[~differs, "words"])
         has_new_word = slides["words"].map(lambda words: not words <= familiar).astype(bool)
         is_other |= differs & has_new_word & patients.isin(patients[~differs])
+    else:
+        differs |= _adds_a_word(slides)
     fault = pd.Series("", index=slides.index).mask(differs, _UNCLEAR).mask(is_other, _OTHER_STAIN)
     return files.assign(
         fault=fault.reindex(files.index, fill_value=_PICTURE),
         usual=usual or "that of the other slides",
     )
+
+
+def _adds_a_word(slides: pd.DataFrame) -> pd.Series:
+    """A word that the patient's plainest name lacks may be a stain unknown to us."""
+    counts = slides["words"].map(len)
+    return counts > counts.groupby(slides["patient_id"]).transform("min")
 
 
 def _commonest(stains: pd.Series, patients: pd.Series) -> str:

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from unicodedata import normalize
 
 from slidegate.cohorts.matching import slide_id_of
-from slidegate.slides.formats import FEATURES_SUFFIX, PICTURE_SUFFIXES
+from slidegate.slides.formats import PICTURE_SUFFIXES
 
 HE = "H&E"
 # Each stain's spellings, in lower case. A space stands for a space, a hyphen, a _ or nothing.
@@ -48,11 +48,10 @@ _PICTURE = re.compile(
     ),
     re.IGNORECASE,
 )
-# Scanners and other tools export their small pictures in these formats.
-_EXPORT_SUFFIXES = {*PICTURE_SUFFIXES, ".tif", ".tiff", FEATURES_SUFFIX}
 _PLAIN_WORDS = re.compile(
     "block|slide|section|level|part|(?:re)?(?:scan|cut)|deeper|copy|new|old|repeat|frozen|ffpe|"
-    "tumou?r|biopsy|resection|primary|left|right|top|bottom|scene|region|default|extended"
+    "tumou?r|biopsy|resection|primary|left|right|top|bottom|margin|scene|region|default|extended|"
+    "(?:dx|ts|ms|bs)[a-z]|[a-f]+"  # TCGA's kinds of section, and the letters in a UUID.
 )
 
 
@@ -79,7 +78,7 @@ def describe(path: str, ids: list[str], *, by_folder: bool) -> Description:
     stains = map(_stain_in, [name, *folders] if by_folder else [name])
     stain, spelling = next((found for found in stains if found[0]), ("", ""))
     suffix = file.suffix.lower()
-    is_picture = (suffix in _EXPORT_SUFFIXES and bool(_PICTURE.search(name))) or (
+    is_picture = bool(_PICTURE.search(name)) or (
         by_folder and suffix in PICTURE_SUFFIXES and any(map(_PICTURE.fullmatch, folders))
     )
     words = re.findall(f"{_LETTER}{{3,}}", name.lower())

@@ -57,12 +57,12 @@ def _any_of(suffixes: Iterable[str]) -> str:
 
 
 _SUFFIX = re.compile(f"(?:{_any_of(SLIDE_SUFFIXES)})$")
-# Only in lower case is .pt a suffix: in an id such as P1.PT it is the primary tumour. rclone puts
-# eight hexadecimal digits before its .partial.
+# Only in lower case is .pt a suffix: in an id such as P1.PT it is the primary tumour. rclone and
+# Firefox put random letters before their .partial or .part.
 _ENDING = re.compile(
     f"(?P<format>{_any_of([*SLIDE_SUFFIXES, *_OTHER_FORMATS, FEATURES_SUFFIX])}|(?-i:\\.pt))"
     f"(?P<archive>{_any_of(_ARCHIVES)})?"
-    f"(?P<unfinished>(?:\\.[0-9a-f]{{8}})?(?:{_any_of(_UNFINISHED)}))?$",
+    f"(?P<unfinished>(?:\\.[\\w-]{{4,12}})?(?:{_any_of(_UNFINISHED)}))?$",
     re.IGNORECASE,
 )
 _ORDINARY_SUFFIX = re.compile(r"\.[a-z][a-z0-9]{0,7}$", re.IGNORECASE)

@@ -50,7 +50,9 @@ def _mirax_planes(properties: Mapping[str, str]) -> int:
     section = "mirax.HIERARCHICAL.HIER"
     for layer in range(int(properties.get(f"{section}_COUNT", 0))):
         if properties.get(f"{section}_{layer}_NAME") == "Microscope focus level":
-            return int(properties.get(f"{section}_{layer}_COUNT", 1))
+            # An extended-focus scan keeps its planes too, but what OpenSlide reads is their merger.
+            is_merged = properties.get(f"{section}_{layer}_VAL_0") == "ExtFocusLevel"
+            return 1 if is_merged else int(properties.get(f"{section}_{layer}_COUNT", 1))
     return 1
 
 

@@ -30,9 +30,10 @@ from slidegate.slides.units import Box, Integers, Rgb
 SURELY_A_SCAN_MPP = 2.5
 """No picture of a whole glass slide is finer."""
 
-_PICTURE_NAME = re.compile(
-    r"(^|[\W_])(label|macro|overview|thumbnail|preview|mask)([ _]image)?$", re.IGNORECASE
+_PICTURE_WORDS = frozenset(
+    {"label", "barcode", "macro", "overview", "thumbnail", "preview", "mask"}
 )
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _COARSEST_SCAN_MPP = 10.0
 _GAP = 1024  # Between scenes. Corners are multiples of it, so they fall on pixels of each level.
 _ROW_WIDTH = 100_000
@@ -72,8 +73,8 @@ Scene = list[StoredImage]
 
 def pyramid_of(images: Sequence[StoredImage]) -> Pyramid:
     """Return all the scenes as one image: in the file's order, in rows, with white between."""
-    scans = [image for image in images if not _PICTURE_NAME.search(image.name)] or images
-    scenes = _at_the_finest_scale(_with_their_copies(scans))
+    scenes = _at_the_finest_scale(_with_their_copies(_without_named_pictures(images)))
+    scenes = [scene for scene in scenes if not _is_unnamed_picture(scene, scenes[0])]
     first = scenes[0][0]
     scenes.sort(key=lambda scene: images.index(scene[0]))
     levels = [_levels(scene) for scene in scenes]
@@ -92,6 +93,33 @@ def patches(size: tuple[int, int], side: int = _PATCH) -> list[Box]:
         for length in size
     )
     return [Box(int(x), int(y), side, side) for y, x in product(ys, xs)]
+
+
+def _without_named_pictures(images: Sequence[StoredImage]) -> list[StoredImage]:
+    """An image that dwarfs the others is a scan whatever its name, such as "P1 overview"."""
+    unnamed = [
+        i for i in images if _PICTURE_WORDS.isdisjoint(map(str.lower, _WORD.findall(i.name)))
+    ]
+    largest = max((image.area for image in unnamed), default=0)
+    return [image for image in images if image in unnamed or image.area > 2 * largest]
+
+
+def _is_unnamed_picture(scene: Scene, largest: Scene) -> bool:
+    """A label may repeat the scan's pixel size, but has no place on the stage and no levels."""
+    image, scan = scene[0], largest[0]
+    is_small = image.area < min(scan.area / 4, _LARGEST_PICTURE)
+    if not is_small or image.position not in (None, scan.position) or _has_levels(scene):
+        return False
+    if _has_levels(largest) or scan.area > _LARGEST_PICTURE:
+        return True
+    width, height = image.size
+    raise unsupported(
+        f"The file does not say if its image of {width} x {height} pixels is a scene or a label"
+    )
+
+
+def _has_levels(scene: Scene) -> bool:
+    return any(level.stored_downsample > 1 for level in _levels(scene))
 
 
 def _with_their_copies(images: Sequence[StoredImage]) -> list[Scene]:
@@ -199,7 +227,8 @@ def _refuse_stacks(bases: Sequence[StoredImage]) -> None:
         positions = [image.position for image in alike]
         if None not in positions:
             refuse_stack(max(map(positions.count, positions)))
-        elif any(
+        # The stage drifts between planes, so different positions prove nothing.
+        if any(
             _likeness(*pair, (1, 1), blank=0.0) > _ALIKE_FROM for pair in combinations(alike[:3], 2)
         ):
             refuse_stack(len(alike))

@@ -82,8 +82,9 @@ def _stained(cells: Cells) -> tuple[Mask, Mask]:
     detailed = cells.dark_detail > max(_LEAST_DETAIL, 2.5 * noise)
     # Shadows, dust and the coverslip's edge are grey: they dim all colours alike.
     coloured = most - least > 0.12 * most
-    # Old mountant yellows unevenly, so blue says nothing of the depth of a stain.
-    deep = np.maximum(*cells.density[:2]) > _DEEP_STAIN
+    # Old mountant yellows unevenly, so a yellow or brown cell is stained only if it has detail.
+    red, green, blue = cells.density
+    deep = (np.maximum(red, green) > _DEEP_STAIN) & (blue < np.maximum(red, green))
     visible = most > _LEAST_STAIN
     return visible & coloured & (deep | cells.closed(detailed, _GAP)), ~visible & detailed
 

@@ -17,6 +17,7 @@ from slidegate.inference.results import Row
 
 # At four bytes a character, still a name that every file system takes.
 _LONGEST_NAME = 56
+_PATIENT_DATA = "/*predictions.*\n/heatmaps/\n/earlier/\n/.finished/\n"
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ class ResultsFolder:
         except Timeout:
             raise SlidegateError(f"Another command is writing to {self.folder}.") from None
         with lock:
+            if not (ignored := self.folder / ".gitignore").exists():
+                write_text(ignored, _PATIENT_DATA)
             rows = {name: row for name, key in keys.items() if (row := self._recall(name, key))}
             records = {self._record(name) for name in rows}
             outdated = set(self._records.glob("*.json")) - records

@@ -101,11 +101,16 @@ def _classes_of(labels: NDArray[Any], bags: int) -> tuple[NDArray[Any], Numbers]
     if labels.shape != (bags,) or pd.isna(labels).any() or len(set(labels.tolist())) < 2:
         raise InputError(f"Give one label for each of the {bags} bags, of two kinds or more.")
     classes, numbers, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    if _are_measurements(classes.tolist()) or np.median(sizes) < _LEAST_BAGS_IN_A_CLASS:
+    found = f"The {bags} labels have {len(classes)} different values ({listing(classes, 3)})"
+    if _are_measurements(classes.tolist()):
         raise InputError(
-            f"The {bags} labels have {len(classes)} different values ({listing(classes, 3)}), so "
-            "they look like measurements or ids, not classes. Group them into classes of "
-            f"{_LEAST_BAGS_IN_A_CLASS} bags or more. If they are classes, give them as text."
+            f"{found}, so they look like measurements, not classes. Group them into classes or, "
+            "if they are classes, give them as text."
+        )
+    if np.median(sizes) < _LEAST_BAGS_IN_A_CLASS:
+        raise InputError(
+            f"{found}, and most of those have under {_LEAST_BAGS_IN_A_CLASS} bags, which is too "
+            "few to learn from. Group the labels into larger classes."
         )
     return classes, numbers
 

@@ -40,6 +40,8 @@ def test_slides_of_one_stain_are_fine(study, files):
         (["H21-123.svs"], ["H21-123 CD34 A.svs", "H21-123 CD34 B.svs"], OTHER),
         (["H21-123 A.svs", "H21-123 B.svs"], ["H21-123 A PAS.svs"], OTHER),
         (["H21-123 HE.svs"], ["H21-123 NKX2.svs"], OTHER),
+        (["H21-123.svs", "P16.svs"], ["H21-123 Calretinin.svs"], UNCLEAR),
+        (["H21-123 A.svs"], ["H21-123 label.svs"], PICTURE),
         (["H21-123 Ki67.svs", "P16 Ki67.svs"], ["P16 p53.svs"], OTHER),
         (["HE/H21-123 1.svs"], ["Ki67/H21-123 2.svs"], OTHER),
         (["H21-123 A.svs"], ["H21-123_label.jpg", "H21-123_macro.png"], PICTURE),

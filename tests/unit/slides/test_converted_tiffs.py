@@ -30,6 +30,10 @@ def write_pages(path, *pages):
     return path
 
 
+def placed_at(x):
+    return {"Plane": {"PositionX": [x], "PositionY": [50.0]}, **HALF_MICRON}
+
+
 def side_by_side(*scenes):
     """Scenes of under 1,024 pixels start 2,048 apart."""
     width = 2048 * (len(scenes) - 1) + scenes[-1].shape[1]
@@ -114,12 +118,30 @@ def test_every_scene_is_tiled(tmp_path, first, metadata):
     assert worst_error(result, expected) < 0.3
 
 
+NAMES = ["macro image", "Label 1", "label_0", "LabelImage", "SlidePreview", "slide (BARCODE)"]
+
+
 @pytest.mark.parametrize(
-    "metadata", [{}, {"PhysicalSizeX": 8}, {"Name": "macro image", **HALF_MICRON}]
+    "metadata", [{}, {"PhysicalSizeX": 8}, *({"Name": name, **HALF_MICRON} for name in NAMES)]
 )
 def test_pictures_of_the_glass_are_no_scenes(tmp_path, metadata):
     path = write_ome(tmp_path / "a.ome.tif", (tissue(1280, 431), metadata), (PIXELS, HALF_MICRON))
     assert np.array_equal(level_pixels(path), PIXELS)
+
+
+def test_a_scan_may_be_named_like_a_picture(tmp_path):
+    images = [(PIXELS, {"Name": "P1_overview", **HALF_MICRON}), (OTHER[:200, :300], {})]
+    assert np.array_equal(level_pixels(write_ome(tmp_path / "a.ome.tif", *images)), PIXELS)
+
+
+def test_a_small_unnamed_image_is_a_scene_only_with_a_place_of_its_own(tmp_path):
+    path, small = tmp_path / "a.ome.tif", OTHER[:200, :300]
+    scan, level = (PIXELS, HALF_MICRON), (shrink(PIXELS, 4), {})
+    assert np.array_equal(level_pixels(write_ome(path, scan, level, (small, HALF_MICRON))), PIXELS)
+    problem = problem_of(write_ome(path, scan, (small, HALF_MICRON)))
+    assert "300 x 200 pixels is a scene or a label" in problem
+    write_ome(path, scan, level, (small, placed_at(9000.0)))
+    assert np.array_equal(level_pixels(path), side_by_side(PIXELS, small))
 
 
 def test_a_label_in_strips_is_no_scene_though_it_repeats_the_resolution(tmp_path):
@@ -133,9 +155,10 @@ def test_scenes_of_different_pixel_sizes_are_refused(tmp_path):
     assert problem.startswith("unsupported: The file holds scenes of different pixel sizes")
 
 
-def test_planes_as_series_are_a_stack(tmp_path):
+@pytest.mark.parametrize("stated", [[HALF_MICRON] * 2, [placed_at(100.0), placed_at(100.01)]])
+def test_planes_as_series_are_a_stack(tmp_path, stated):
     blurred = area_average(shrink(PIXELS, 4), 768, 512)
-    path = write_ome(tmp_path / "a.ome.tif", (PIXELS, HALF_MICRON), (blurred, HALF_MICRON))
+    path = write_ome(tmp_path / "a.ome.tif", (PIXELS, stated[0]), (blurred, stated[1]))
     assert problem_of(path).startswith("focal_stack")
 
 

@@ -196,4 +196,6 @@ def test_a_mirax_stack():
     layers = {"COUNT": "2", "0_NAME": "Slide zoom level", "0_COUNT": "9"}
     layers |= {"1_NAME": "Microscope focus level", "1_COUNT": "5"}
     assert _mirax_planes({f"mirax.HIERARCHICAL.HIER_{k}": v for k, v in layers.items()}) == 5
+    layers["1_VAL_0"] = "ExtFocusLevel"
+    assert _mirax_planes({f"mirax.HIERARCHICAL.HIER_{k}": v for k, v in layers.items()}) == 1
     assert _mirax_planes({}) == 1

@@ -58,9 +58,10 @@ def test_a_blue_stain_is_not_ink():
     assert mask_of(tissue(200, 200, 4, stains=((0.65, 0.7, 0.29), (0.9, 0.4, 0.1)))).all()
 
 
-def test_glass_that_has_yellowed_in_part_is_dropped():
+@pytest.mark.parametrize("tint", [(1, 0.95, 0.8), (0.93, 0.78, 0.6)])
+def test_glass_that_has_yellowed_in_part_is_dropped(tint):
     pixels = half_tissue()
-    pixels[200:] = pixels[200:] * (1, 0.95, 0.8)
+    pixels[200:] = pixels[200:] * tint
     mask = mask_of(pixels)
     assert mask[:, :200].mean() > 0.99
     assert not mask[:, 216:].any()

@@ -11,7 +11,8 @@ from slidegate.study.workspace import Workspace
 OURS = [
     *["data/tables/a/main/cases.csv", ".dvc/cache/files/md5/00/0", "reports/audit/matches.csv"],
     *["trials/0/test.csv", "mlartifacts/0/report.html", "mlflow.db", "slidegate.log"],
-    *[".slidegate/s3-cache/a.svs", "backup/files/md5/00/0"],
+    *[".slidegate/s3-cache/a.svs", "backup/files/md5/00/0", ".dvc/tmp/lock"],
+    *["tables/ids [2].csv", "scans/a.svs"],
 ]
 
 
@@ -25,7 +26,8 @@ def test_git_stages_nothing_that_slidegate_wrote(tmp_path, own, staged):
         write_text(folder / name, "text")
     if own:
         write_text(folder / ".gitignore", own)
-    study = load_study(PRESETS["glioma"], ["remote=backup"])
+    paths = ["cohorts.tcga.table.path='tables/ids [2].csv'", "cohorts.tcga.slides=scans"]
+    study = load_study(PRESETS["glioma"], ["remote=backup", *paths])
     keep_out_of_git(study, Workspace(folder))
     written = (folder / ".gitignore").read_text()
     keep_out_of_git(study, Workspace(folder))

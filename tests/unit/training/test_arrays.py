@@ -66,7 +66,7 @@ def test_bad_labels_are_refused(labels):
     ids=["ages", "repeated ages", "fractions", "ids"],
 )
 def test_measurements_are_not_taken_for_classes(labels):
-    with pytest.raises(InputError, match="look like measurements or ids"):
+    with pytest.raises(InputError, match=r"look like measurements|too few to learn from"):
         fit_bags(bags_of(len(labels), 0)[0], labels, model=MODEL, training=TRAINING)
 
 
