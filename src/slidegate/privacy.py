@@ -25,8 +25,15 @@ def stay_private() -> None:
 @contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
     """Set these variables for the length of a block, or of a function that this decorates."""
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
+    with environment_kept(*values):
+        os.environ.update(values)
+        yield
+
+
+@contextmanager
+def environment_kept(*names: str) -> Iterator[None]:
+    """Undo what the block does to these variables."""
+    before = {name: os.environ.get(name) for name in names}
     try:
         yield
     finally:

@@ -125,7 +125,8 @@ def test_the_python_api_leaves_the_environment_as_it_was(first_run, slides):
     )
     plain = {name: value for name, value in os.environ.items() if name not in SWITCHES}
     arguments = [sys.executable, "-c", script, first_run.study, slides[0]]
-    assert not set(subprocess.check_output(arguments, env=plain, text=True).split()) & set(SWITCHES)
+    changed = set(subprocess.check_output(arguments, env=plain, text=True).split())
+    assert not changed & {*SWITCHES, "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"}
 
 
 def test_a_server_scores_slides_under_its_root_and_no_others(first_run, slides, tmp_path):

@@ -22,10 +22,10 @@ REASONS = {
     "s2.KFB": "KFBIO",
     "s3.isyntax": "iSyntax",
     "s4.svs.partial": "unfinished",
-    "s44.svs.XyZ-123.part": "unfinished",
     "s5.ome.tif.0a1b2c3d.partial": "unfinished",
     "s6.ndpi.zip": "Unpack",
     "s7.ome.zarr": "Zarr",
+    "s8.svs.XyZ-123.part": "unfinished",
 }
 FILES = [
     *(name for name in REASONS if "zarr" not in name),

@@ -12,6 +12,7 @@ import yaml
 
 import slidegate
 from slidegate.errors import InputError, SlidegateError
+from slidegate.privacy import environment_kept
 
 Saver = Callable[[Path, Path], None]
 """Writes the pyfunc of a packaged model's folder to a new one."""
@@ -98,8 +99,9 @@ def mlflow_settings_kept() -> Iterator[None]:
     tracking = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
     registry = mlflow.get_registry_uri()
     follows = registry == mlflow.get_tracking_uri()
-    try:
-        yield
-    finally:
-        mlflow.set_tracking_uri(tracking)
-        mlflow.set_registry_uri(None if follows else registry)
+    with environment_kept("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):
+        try:
+            yield
+        finally:
+            mlflow.set_tracking_uri(tracking)
+            mlflow.set_registry_uri(None if follows else registry)

@@ -46,10 +46,10 @@ class Provenance(Section):
         return other.model_copy(update=self.model_dump(exclude_none=True))
 
     def __str__(self) -> str:
-        size = f"{self.tile_um:g} µm tiles" if self.tile_um else "tiles of unstated size"
+        size = f" on {self.tile_um:g} µm tiles" if self.tile_um else ""
         width = f", {self.width} values" if self.width else ""
         context = ", with a second magnification" if self.context else ""
-        return f"{self.encoder or 'an unnamed encoder'} on {size}{width}{context}"
+        return f"{self.encoder or 'an unnamed encoder'}{size}{width}{context}"
 
 
 @dataclass(frozen=True)

@@ -83,11 +83,13 @@ def plan_tiles(slide: Slide, tiles: Tiles, survey: Survey | None = None) -> Tile
     origin, side, columns = survey.origin, survey.side, survey.usable.shape[1]
     cells = np.argwhere(survey.usable)[:, ::-1]
     if not len(cells):
-        cause = f"it loses {survey.loss}" if survey.loss.is_large else "it shows glass or darkness"
+        cause = "it shows only glass, darkness, ink, or tissue that is far out of focus"
+        if survey.loss.is_large:
+            cause = f"it loses {survey.loss}"
         raise SlideProblem(
             "no_tissue",
             f"No tile of the slide is at least {tiles.min_tissue:.0%} clean tissue: {cause}. Look "
-            "at its picture, and see `tiles.min_tissue` and `tiles.drop`.",
+            "at its picture. A study sets these limits in tiles.min_tissue and tiles.drop.",
         )
 
     ratio = tiles.context_ratio

@@ -72,8 +72,8 @@ def tile_side(mpp: MicronsPerPixel, tiles: Tiles) -> Level0Pixels:
         raise SlideProblem(
             "too_coarse",
             f"The slide has {mpp:.4g} µm per pixel, too coarse for tiles at {tiles.mpp[0]:g}: a "
-            f"scan is enlarged by {_ENLARGED_AT_MOST - 1:.0%} at most. Use a finer scan, or raise "
-            "`tiles.mpp` or `tiles.tolerance`.",
+            f"scan is enlarged by {_ENLARGED_AT_MOST - 1:.0%} at most. Use a finer scan, or train "
+            "with a higher tiles.mpp or tiles.tolerance.",
         )
     step: int = 2 ** max(math.floor(math.log2(scale)), 0)
     return Level0Pixels(round(tiles.size * scale / step) * step)

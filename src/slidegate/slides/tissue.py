@@ -110,4 +110,6 @@ def _tissue_under(ink: Mask, cells: Cells, tissue: Mask) -> Mask:
         return ink
     shows = cells.opened(cells.green_contrast > 0.04 * cells.channels[1] + 0.5, _GAP)
     scanned = cells.brightest > 5  # A scanner's own black is darker than any ink.
-    return ink & scanned & (shows | cells.bridged(tissue, _WIDEST_STROKE))
+    # A stroke around a biopsy has glass on one side at least.
+    inland = 2 * cells.distance_to(tissue) < cells.distance_to(~(tissue | ink))
+    return ink & scanned & (shows | (inland & cells.bridged(tissue, _WIDEST_STROKE)))

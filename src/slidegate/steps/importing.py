@@ -59,6 +59,6 @@ def _checked(
         raise InputError(
             f"{where} holds {agreed}, but the study's `encoder` and `tiles` ask for "
             f"{features.expected}. Imported features are not embedded again: remove those keys, "
-            "or import other files."
+            "write them as the files do, or import other files."
         )
     return agreed

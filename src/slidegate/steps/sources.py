@@ -63,7 +63,10 @@ class Folder:
         self._context = workspace.locate(context) if context else None
         for folder in filter(None, [self.root, self._context]):
             if not folder.is_dir() and not cohort.fetch:
-                raise InputError(f"Cohort '{name}': there is no folder {folder}.")
+                raise InputError(
+                    f"Cohort '{name}': there is no folder {folder}. Correct the path or, if its "
+                    "slides are yet to come, make the empty folder."
+                )
 
     def slides(self) -> list[str]:
         found = find_inputs(self.root, features=bool(self._cohort.features))

@@ -65,7 +65,7 @@ class FittedModel:
 def fit(bags: Sequence[ArrayLike], labels: ArrayLike, settings: Settings) -> FittedModel:
     model, training = settings.model, settings.training
     _require_used(settings)
-    classes, numbers = _classes_of(np.asarray(labels), len(bags))
+    classes, numbers = _classes_of(labels, len(bags))
     held = _held(bags, np.shape(bags[0])[-1])
     table = pd.DataFrame({"patient_id": range(len(bags)), _TASK: numbers.astype(str)})
     split = settings.split.model_copy(update={"test": 0, "seed": training.seed})
@@ -96,9 +96,12 @@ def _require_used(settings: Settings) -> None:
         raise InputError("\n".join(problems))
 
 
-def _classes_of(labels: NDArray[Any], bags: int) -> tuple[NDArray[Any], Numbers]:
+def _classes_of(given: ArrayLike, bags: int) -> tuple[NDArray[Any], Numbers]:
     """Return the distinct labels, and each bag's place among them."""
-    if labels.shape != (bags,) or pd.isna(labels).any() or len(set(labels.tolist())) < 2:
+    labels = np.asarray(given)  # Among texts, this turns a NaN into "nan".
+    if missing := [n for n, label in enumerate(labels.ravel()) if _is_missing(label)]:
+        raise InputError(f"These bags have no label: {listing(missing, 5)}. Leave them out.")
+    if labels.shape != (bags,) or len(set(labels.tolist())) < 2:
         raise InputError(f"Give one label for each of the {bags} bags, of two kinds or more.")
     classes, numbers, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     found = f"The {bags} labels have {len(classes)} different values ({listing(classes, 3)})"
@@ -113,6 +116,10 @@ def _classes_of(labels: NDArray[Any], bags: int) -> tuple[NDArray[Any], Numbers]
             "few to learn from. Group the labels into larger classes."
         )
     return classes, numbers
+
+
+def _is_missing(label: Any) -> bool:
+    return pd.isna(label) or str(label).strip().lower() in {"", "nan", "na", "n/a"}
 
 
 def _are_measurements(values: list[Any]) -> bool:

@@ -74,3 +74,20 @@ def test_each_loss_is_the_share_of_the_tissue_that_it_covers(survey):
     loss = survey(pixels).loss
     assert (loss.lost_to_ink, loss.lost_to_blur) == pytest.approx((2 / 7, 3 / 7), abs=0.06)
     assert loss.is_large
+
+
+@pytest.mark.parametrize("source", ["03", "04", "05"])
+def test_a_wide_blue_stroke_over_a_third_of_a_section_is_dropped(survey, source):
+    pixels = patches(("01_TUMOR", source), 9 * TILE, 9 * TILE)
+    pixels[: 3 * TILE] = pixels[: 3 * TILE] * (0.16, 0.27, 0.75)
+    usable = survey(pixels).usable
+    assert not usable[:3].any()
+    assert usable[4:].all()
+
+
+def test_ink_on_the_glass_between_fragments_is_no_lost_tissue(survey):
+    pixels = np.full((9 * TILE, 9 * TILE, 3), 243, np.uint8)
+    for left in (0, 6 * TILE):
+        pixels[:, left : left + 3 * TILE] = patches(HARDEST[0], 9 * TILE, 9 * TILE)[:, : 3 * TILE]
+    pixels[:, 4 * TILE : 5 * TILE] = (40, 150, 110)
+    assert survey(pixels).loss.lost_to_ink == 0

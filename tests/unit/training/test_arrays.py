@@ -54,10 +54,16 @@ def test_a_bad_bag_is_named(fitted, bad):
         fitted.probabilities([np.zeros((2, 6)), bad])
 
 
-@pytest.mark.parametrize("labels", [[0, 1], [1] * 6, [0, 1, 0, 1, 0, np.nan]])
+@pytest.mark.parametrize("labels", [[0, 1], [1] * 6])
 def test_bad_labels_are_refused(labels):
     with pytest.raises(InputError, match="one label for each of the 6 bags"):
         fit_bags(bags_of(6, 0)[0], labels, model=MODEL, training=TRAINING)
+
+
+@pytest.mark.parametrize("missing", [np.nan, None, "", "NA"])
+def test_a_missing_label_is_no_class(missing):
+    with pytest.raises(InputError, match="These bags have no label: 21, 22, 23"):
+        fit_bags(bags_of(24, 0)[0], ["wt", "mut", "mut"] * 7 + [missing] * 3, model=MODEL)
 
 
 @pytest.mark.parametrize(
