@@ -73,8 +73,8 @@ def _green_blue_or_black(cells: Cells, stained: Mask) -> tuple[Mask, Mask]:
     smoky = veil.surely & (red > 0.8) & (red > 0.75 * green)  # Blurred H&E would be pinker.
     certain = (possible & perhaps & (cool | black | smoky)) | (veil.stands_out & (cool | grey))
     # Over dark H&E, blue ink absorbs as much green as red, but no stain is so deep a blue.
-    pure_blue = perhaps & (red - blue > 1) & (red > 0.8 * green) & (veil.excess > 1)
-    return certain | pure_blue, (possible & (red > 0.15)) | pure_blue
+    pure_blue = (red - blue > 0.9) & (red > 0.8 * green) & (veil.excess > 0.9)
+    return certain | (pure_blue & perhaps), (possible & (red > 0.15)) | pure_blue
 
 
 def _red(cells: Cells, stained: Mask) -> tuple[Mask, Mask]:
