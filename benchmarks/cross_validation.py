@@ -28,7 +28,7 @@ from threadpoolctl import threadpool_limits
 
 from slidegate.cohorts.splits import split_patients
 from slidegate.features.bags import StoredBag
-from slidegate.steps.plan import plan_sweep
+from slidegate.steps.sweep.ensembles import plan_sweep
 from slidegate.study.learning import Split
 from slidegate.study.loading import load_study
 from slidegate.study.workspace import Workspace

@@ -21,9 +21,9 @@ from pathlib import Path
 
 import requests
 
-from slidegate.cohorts.downloads.plan import Checksum, DownloadPlan, PlannedSlide, RemoteFile
-from slidegate.cohorts.downloads.transfer import download
-from slidegate.files import file_digest
+from slidegate.downloads.plan import Checksum, DownloadPlan, PlannedSlide, RemoteFile
+from slidegate.downloads.transfer import download
+from slidegate.runtime.files import file_digest
 
 
 class QuietHandler(SimpleHTTPRequestHandler):

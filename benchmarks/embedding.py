@@ -30,13 +30,13 @@ from slidegate.features.bags import StoredBag
 from slidegate.features.networks import TileNetwork
 from slidegate.features.recipes import pin_encoder
 from slidegate.features.store import Extraction, FeatureStore, Weights
-from slidegate.hardware import best_device, has_fast_bfloat16
+from slidegate.runtime.hardware import best_device, has_fast_bfloat16
 from slidegate.slides.grid import plan_tiles
 from slidegate.slides.opening import open_slide
 from slidegate.slides.pyramid import area_average
-from slidegate.steps.embedding import embedding_workers
-from slidegate.steps.feature_sets import FeatureSet
-from slidegate.steps.slide_jobs import SlideJob, embed_chunk
+from slidegate.steps.embed.embed import embedding_workers
+from slidegate.steps.embed.feature_sets import FeatureSet
+from slidegate.steps.embed.slide_jobs import SlideJob, embed_chunk
 from slidegate.study.tiles import Tiles
 
 CPUS = len(os.sched_getaffinity(0))

@@ -23,8 +23,8 @@ from sklearn.preprocessing import StandardScaler
 
 from slidegate.api import fit_bags
 from slidegate.features.bags import StoredBag, write_bag
-from slidegate.hardware import best_device, has_fast_bfloat16
 from slidegate.models.interface import Blueprint
+from slidegate.runtime.hardware import best_device, has_fast_bfloat16
 from slidegate.study.loading import load_study
 from slidegate.study.setup import PRESETS
 from slidegate.training.examples import Examples

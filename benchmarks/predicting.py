@@ -37,12 +37,12 @@ from slidegate.features.bags import Bag
 from slidegate.features.networks import TileNetwork
 from slidegate.features.recipes import pin_encoder
 from slidegate.features.store import Extraction
-from slidegate.hardware import best_device
 from slidegate.inference.card import ENCODER_FILE
 from slidegate.inference.predictor import Predictor
 from slidegate.inference.serving import ROOT_VARIABLE
 from slidegate.models.classifier import Classifier
 from slidegate.models.interface import Blueprint
+from slidegate.runtime.hardware import best_device
 from slidegate.slides.grid import plan_tiles
 from slidegate.slides.opening import open_slide
 from slidegate.study.learning import Model

@@ -22,11 +22,11 @@ import numpy as np
 import openslide
 
 from benchmarks.slides import CACHE, RECIPES, benchmark_slide
-from slidegate.slides.codecs import over_white
 from slidegate.slides.grid import TilePlan, plan_tiles, survey_slide
 from slidegate.slides.opening import open_slide
 from slidegate.slides.pictures import qc_picture
 from slidegate.slides.pyramid import area_average
+from slidegate.slides.readers.codecs import over_white
 from slidegate.slides.reading import read_tiles
 from slidegate.slides.units import Rgb
 from slidegate.study.tiles import Tiles

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from slidegate.files import key_of
+from slidegate.runtime.files import key_of
 from slidegate.slides.formats import find_slides
 from slidegate.slides.opening import open_slide
 from slidegate.slides.problems import SlideProblem

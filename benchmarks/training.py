@@ -21,8 +21,8 @@ import torch
 
 from slidegate.cohorts.tables import read_table
 from slidegate.features.bags import StoredBag, write_bag
-from slidegate.hardware import best_device, has_fast_bfloat16
 from slidegate.models.interface import Blueprint
+from slidegate.runtime.hardware import best_device, has_fast_bfloat16
 from slidegate.study.learning import Model, Training
 from slidegate.study.scheme import Scheme
 from slidegate.training.examples import Examples

@@ -2,7 +2,7 @@ import os
 
 from hypothesis import settings
 
-from slidegate.privacy import stay_private
+from slidegate.runtime.privacy import stay_private
 
 stay_private()
 # Two test processes share two cores.

@@ -12,14 +12,15 @@ component = dsl.component(base_image="slidegate", install_kfp_package=False)
 @component
 def version_data(study: str, run_id: str) -> str:
     """Takes a folder, or the s3:// address of a submission. Returns the folder."""
-    from slidegate.steps import hosting
+    from slidegate.cluster import hosting
 
     return hosting.begin(study, run_id)
 
 
 @component
 def validate_labels(study: str, audit: dsl.Output[dsl.HTML]) -> None:
-    from slidegate.steps import artifacts, data, hosting
+    from slidegate.cluster import artifacts, hosting
+    from slidegate.steps.data import old as data
 
     with artifacts.showing_audit(study, audit.path):
         hosting.call(data.validate, study)
@@ -28,14 +29,16 @@ def validate_labels(study: str, audit: dsl.Output[dsl.HTML]) -> None:
 @component
 def split_patients(study: str) -> str:
     """Returns the data version."""
-    from slidegate.steps import data, hosting
+    from slidegate.cluster import hosting
+    from slidegate.steps.data import old as data
 
     return hosting.call(data.split, study).data_version
 
 
 @component
 def train_tissue(study: str, mlflow_run: dsl.Output[dsl.Markdown]) -> None:
-    from slidegate.steps import artifacts, hosting, tissue
+    from slidegate.cluster import artifacts, hosting
+    from slidegate.steps.embed import tissue
 
     hosting.call_on_ray(tissue.train_classifier, study)
     artifacts.show_classifier(study, mlflow_run.path)
@@ -43,7 +46,8 @@ def train_tissue(study: str, mlflow_run: dsl.Output[dsl.Markdown]) -> None:
 
 @component
 def embed_slides(study: str) -> None:
-    from slidegate.steps import data, hosting
+    from slidegate.cluster import hosting
+    from slidegate.steps.data import old as data
 
     hosting.call_on_ray(data.embed, study)
 
@@ -51,7 +55,8 @@ def embed_slides(study: str) -> None:
 @component
 def train_variants(study: str, mlflow_run: dsl.Output[dsl.Markdown]) -> str:
     """Returns the id of the MLflow run."""
-    from slidegate.steps import artifacts, hosting, train
+    from slidegate.cluster import artifacts, hosting
+    from slidegate.steps.sweep import train
 
     hosting.call_on_ray(train.train, study)
     return artifacts.show_sweep(study, mlflow_run.path).run_id
@@ -61,7 +66,8 @@ def train_variants(study: str, mlflow_run: dsl.Output[dsl.Markdown]) -> str:
 def compare_variants(
     study: str, report: dsl.Output[dsl.HTML], metrics: dsl.Output[dsl.Metrics]
 ) -> None:
-    from slidegate.steps import artifacts, compare, hosting
+    from slidegate.cluster import artifacts, hosting
+    from slidegate.steps import compare
 
     comparison = hosting.call(compare.compare, study)
     artifacts.show_comparison(comparison, report.path, metrics.log_metric)
@@ -70,7 +76,8 @@ def compare_variants(
 @component
 def gate_candidate(study: str, verdict: dsl.Output[dsl.Markdown]) -> bool:
     """Returns whether to promote without waiting for a person."""
-    from slidegate.steps import artifacts, gate, hosting
+    from slidegate.cluster import artifacts, hosting
+    from slidegate.steps.release import gate
 
     result = hosting.call(gate.gate, study)
     artifacts.show_verdict(result, verdict.path)
@@ -79,6 +86,7 @@ def gate_candidate(study: str, verdict: dsl.Output[dsl.Markdown]) -> bool:
 
 @component
 def promote_candidate(study: str, run_id: str) -> None:
-    from slidegate.steps import hosting, promote
+    from slidegate.cluster import hosting
+    from slidegate.steps.release import promote
 
     hosting.call(promote.promote, study, run_id=run_id)

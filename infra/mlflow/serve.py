@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from slidegate.privacy import stay_private
+from slidegate.runtime.privacy import stay_private
 
 PIPELINE_USER = "pipeline"
 ROLE = "slidegate"

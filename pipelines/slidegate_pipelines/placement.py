@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from slidegate.privacy import SWITCHES
+from slidegate.runtime.privacy import SWITCHES
 from slidegate.study.cluster import Cluster
 
 _RETRIES = 2

@@ -13,10 +13,10 @@ from slidegate.backends.pyfunc import mlflow_settings_kept
 from slidegate.errors import InputError
 from slidegate.features.bags import Features
 from slidegate.inference.card import Card
-from slidegate.privacy import SWITCHES, environment
+from slidegate.predicting.open_model import OpenModel, Options, Tables
+from slidegate.runtime.privacy import SWITCHES, environment
 from slidegate.slides.units import Integers
-from slidegate.steps.feature_sets import feature_sets
-from slidegate.steps.open_model import OpenModel, Options, Tables
+from slidegate.steps.embed.feature_sets import feature_sets
 from slidegate.study.base import problems_of
 from slidegate.study.loading import load_study
 from slidegate.study.schema import FULL

@@ -9,9 +9,9 @@ import yaml
 from huggingface_hub.constants import HF_HUB_CACHE
 from kfp.compiler import Compiler
 
-from slidegate.backends.kuberay_spec import HOME, USER
+from slidegate.backends.kuberay.spec import HOME, USER
 from slidegate.features.recipes import pin_encoder
-from slidegate.files import code_version
+from slidegate.runtime.files import code_version
 from slidegate_pipelines.study import study_pipeline
 from tests.support.programs import program
 from tests.support.studies import write_study
@@ -53,7 +53,7 @@ def test_it_has_what_kuberay_expects(inside):
 
 
 def test_it_holds_this_code_as_submit_recognises_it(inside):
-    script = "from slidegate.files import code_version; print(code_version())"
+    script = "from slidegate.runtime.files import code_version; print(code_version())"
     assert inside("python", "-c", script).strip() == code_version()
 
 

@@ -15,9 +15,9 @@ import yaml
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from slidegate.backends.kuberay import Pod, RayJob
-from slidegate.backends.kuberay_spec import manifest
-from slidegate.privacy import SWITCHES
+from slidegate.backends.kuberay.jobs import Pod, RayJob
+from slidegate.backends.kuberay.spec import manifest
+from slidegate.runtime.privacy import SWITCHES
 from tests.support.kuberay import JOBS, NAMESPACE, PODS, Operator, serving_logs
 from tests.support.kubernetes import build, running_kubernetes
 from tests.support.studies import started, wait_until
@@ -41,7 +41,7 @@ JOB = RayJob(
 )
 CALLER = """
 import pickle, sys
-from slidegate.backends import kuberay
+from slidegate.backends.kuberay import jobs as kuberay
 from slidegate.errors import SlidegateError
 
 job, constants = pickle.load(sys.stdin.buffer)

@@ -11,12 +11,12 @@ import pandas as pd
 import pytest
 import yaml
 
-from slidegate.backends.kubeflow_server import Server, compile_to
+from slidegate.backends.kubeflow.server import Server, compile_to
+from slidegate.cluster import pods, submit
+from slidegate.cluster.journal import Journal
 from slidegate.errors import InputError, SlidegateError
 from slidegate.evaluation.verdict import Verdict
-from slidegate.steps import pods, submit
-from slidegate.steps.journal import Journal
-from slidegate.steps.verdicts import GateResult
+from slidegate.steps.release.results import GateResult
 from slidegate.study.cluster import load_cluster
 from slidegate.study.loading import load_study
 from slidegate.study.workspace import Workspace
@@ -198,8 +198,8 @@ def test_a_light_step_that_has_a_slide_left_to_embed_starts_a_ray_of_its_own(lab
     run = submitted(lab, place)
     workspace = pods.receive(run.sent["runtime_config"]["parameters"]["study"], run.id)
     script = """
-from slidegate.backends.ray import ray_cluster
-from slidegate.steps import hosting
+from slidegate.backends.ray.cluster import ray_cluster
+from slidegate.cluster import hosting
 def gate(workspace):
     with ray_cluster("auto", 64) as cluster:
         print("CPUs:", cluster.cpus)

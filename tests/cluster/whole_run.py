@@ -165,8 +165,8 @@ def test_the_same_study_again_repeats_nothing_and_finds_its_run(lab, study, firs
 
 def job_from_a_pod(lab, entrypoint, token):
     script = (
-        "from slidegate.backends.ray_jobs import run_job\n"
-        "from slidegate.interrupts import interrupt_on_sigterm\n"
+        "from slidegate.backends.ray.jobs import run_job\n"
+        "from slidegate.runtime.interrupts import interrupt_on_sigterm\n"
         f"interrupt_on_sigterm(); run_job({JOBS_API!r}, {entrypoint!r}, {{}}, 300)"
     )
     environment = node_environment() | {"HOME": str(lab.folder), "RAY_AUTH_TOKEN": token}

@@ -18,12 +18,12 @@ import pytest
 import requests
 
 import slidegate
-from slidegate.backends.mlflow import open_store
+from slidegate.backends.mlflow.store import open_store
 from slidegate.backends.pyfunc import mlflow_settings_kept, packaged_in
 from slidegate.inference.card import Card
 from slidegate.inference.serving import ROOT_VARIABLE
-from slidegate.privacy import SWITCHES
-from slidegate.steps.seen import completed
+from slidegate.runtime.privacy import SWITCHES
+from slidegate.steps.sweep.seen import completed
 from slidegate.study.workspace import Workspace
 from tests.support.minio import free_port
 from tests.support.programs import program, unavailable

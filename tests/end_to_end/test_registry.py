@@ -9,8 +9,8 @@ import yaml
 from slidegate.cohorts.tables import load_csv, save_csv
 from slidegate.demo.cohort import draw_cohort
 from slidegate.errors import NotPassedError
-from slidegate.steps.gate import gate
-from slidegate.steps.promote import promote
+from slidegate.steps.release.gate import gate
+from slidegate.steps.release.promote import promote
 from slidegate.study.workspace import Workspace
 from tests.support.browser import chromium_page
 from tests.support.studies import SLIDE_SIZE, champion_of, registry, slidegate

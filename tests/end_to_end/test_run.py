@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from slidegate.steps.plan import plan_sweep
-from slidegate.steps.train import train
+from slidegate.steps.sweep.ensembles import plan_sweep
+from slidegate.steps.sweep.train import train
 from slidegate.study.workspace import Workspace
 from tests.support.programs import program
 from tests.support.studies import bag_times, champion_of, registry, runs_of, slidegate

@@ -8,7 +8,7 @@ import boto3
 import h5py
 import pytest
 
-from slidegate.files import file_digest
+from slidegate.runtime.files import file_digest
 from tests.support.minio import running_minio
 from tests.support.studies import slidegate
 

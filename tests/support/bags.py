@@ -6,7 +6,7 @@ import torch
 from slidegate.features.bags import Bag
 from slidegate.models.batch import Batch
 from slidegate.models.classifier import Classifier
-from slidegate.models.interface import Blueprint, Lesson
+from slidegate.models.interface import Blueprint, Targets
 from slidegate.study.learning import Model, Training
 from slidegate.study.scheme import Scheme
 from slidegate.training.examples import Examples, HeldBag
@@ -71,7 +71,7 @@ def classifier(scheme=SHALLOW, **settings):
     """Untrained, but with a graph that links its markers and no weights left at zero."""
     torch.manual_seed(0)
     built = Classifier(blueprint(scheme, **settings))
-    built.model.prepare(lesson(4, scheme).labels)
+    built.model.prepare(targets(4, scheme).labels)
     with torch.no_grad():
         for parameter in built.parameters():
             if not parameter.any():
@@ -93,8 +93,8 @@ def labels(count, scheme=SHALLOW):
     return {task: np.resize(TUMOURS.get(task, [0, 1]), count) for task in scheme.learnt}
 
 
-def lesson(count, scheme=SHALLOW, **changed):
-    return Lesson({t: torch.tensor(v) for t, v in (labels(count, scheme) | changed).items()})
+def targets(count, scheme=SHALLOW, **changed):
+    return Targets({t: torch.tensor(v) for t, v in (labels(count, scheme) | changed).items()})
 
 
 def examples(count, scheme=SHALLOW, seed=0):

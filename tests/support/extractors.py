@@ -10,7 +10,7 @@ from slidegate.features.networks import TileNetwork
 from slidegate.features.recipes import pin_encoder
 from slidegate.features.store import Extraction, Weights
 from slidegate.features.tissue import HEAD, TissueCard, TissueFilter
-from slidegate.files import file_digest
+from slidegate.runtime.files import file_digest
 
 
 def extractor_of(tiles, encoder="resnet18", classifier=None):

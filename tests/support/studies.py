@@ -16,7 +16,7 @@ import pytest
 import yaml
 
 from slidegate.demo.cohort import draw_cohort
-from slidegate.privacy import SWITCHES
+from slidegate.runtime.privacy import SWITCHES
 
 SLIDEGATE = str(Path(sys.executable).with_name("slidegate"))
 SLIDE_SIZE = (640, 512)

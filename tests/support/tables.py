@@ -10,8 +10,8 @@ from slidegate.cohorts.assembly import assemble
 from slidegate.cohorts.findings import Audit
 from slidegate.cohorts.tables import load_csv
 from slidegate.errors import AuditError
-from slidegate.steps.labels import write_labels
-from slidegate.steps.manifest import write_manifest
+from slidegate.steps.data.validate import write_labels
+from slidegate.steps.data.version import write_manifest
 from slidegate.steps.stages import resolve
 from slidegate.study.workspace import Workspace
 

@@ -15,8 +15,8 @@ from great_expectations.render.view import DefaultJinjaPageView
 
 from slidegate.cohorts.checks import Suite
 from slidegate.cohorts.findings import Finding
-from slidegate.files import write_text
 from slidegate.reports.pages import self_contained
+from slidegate.runtime.files import write_text
 
 _CASES_SHOWN = 20
 _RESULT_FORMAT = {"result_format": "COMPLETE", "return_unexpected_index_query": False}

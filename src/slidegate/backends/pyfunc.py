@@ -12,7 +12,7 @@ import yaml
 
 import slidegate
 from slidegate.errors import InputError, SlidegateError
-from slidegate.privacy import environment_kept
+from slidegate.runtime.privacy import environment_kept
 
 Saver = Callable[[Path, Path], None]
 """Writes the pyfunc of a packaged model's folder to a new one."""
@@ -37,7 +37,7 @@ def save_slide_model(folder: Path, target: Path) -> None:
         Schema([ColSpec("string", "slide"), ColSpec("string", "context", required=False)]),
         params=ParamSchema([ParamSpec("mpp", "double", 0.0)]),
     )
-    save_pyfunc(folder, target, Path(__file__).with_name("mlflow_model.py"), signature)
+    save_pyfunc(folder, target, Path(__file__).parent / "mlflow" / "slide_model.py", signature)
 
 
 def save_pyfunc(folder: Path, target: Path, script: Path, signature: Any) -> None:

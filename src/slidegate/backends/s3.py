@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from slidegate.errors import InputError, SlidegateError
-from slidegate.files import atomic, key_of
+from slidegate.runtime.files import atomic, key_of
 
 _BAD_KEYS = "the AWS credentials are wrong or have expired"
 _CAUSES = {

@@ -15,10 +15,10 @@ from filelock import FileLock, Timeout
 from slidegate.cli.printing import kubeflow, registry, steps  # noqa: F401
 from slidegate.cli.printing.console import show
 from slidegate.cli.terminal import showing_progress
+from slidegate.cluster.relay import explained
 from slidegate.errors import INTERRUPTED, AuditError, SlidegateError, remedy_for
-from slidegate.interrupts import COMMAND_VARIABLE, exit_quickly, interrupt_on_sigterm
-from slidegate.privacy import stay_private
-from slidegate.steps.relay import explained
+from slidegate.runtime.interrupts import COMMAND_VARIABLE, exit_quickly, interrupt_on_sigterm
+from slidegate.runtime.privacy import stay_private
 from slidegate.steps.results import AuditResult
 from slidegate.steps.stages import OVERRIDES_VARIABLE
 from slidegate.study.base import Section
@@ -38,7 +38,7 @@ class Session:
 
     def check_workers(self) -> None:
         """Before hours of embedding, not after. A cluster is checked once it is joined."""
-        from slidegate.backends.ray import require_room, usable_cpus
+        from slidegate.backends.ray.cluster import require_room, usable_cpus
 
         if self.study.compute.address is None:
             require_room(self.study.compute.workers, usable_cpus())

@@ -14,8 +14,8 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
-from slidegate.logs import output_to
-from slidegate.progress import EVENTS_VARIABLE
+from slidegate.runtime.logs import output_to
+from slidegate.runtime.progress import EVENTS_VARIABLE
 
 _SECONDS_BETWEEN_LINES = 15
 

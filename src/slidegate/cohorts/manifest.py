@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from slidegate import progress
 from slidegate.errors import InputError, SlidegateError
-from slidegate.files import file_digest, key_of, stamp_of
+from slidegate.runtime import progress
+from slidegate.runtime.files import file_digest, key_of, stamp_of
 
 MANIFEST_COLUMNS = ["cohort", "slide_id", "path", "file", "size", "checksum", "version_id"]
 _READERS = 4

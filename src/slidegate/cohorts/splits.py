@@ -5,7 +5,7 @@ import pandas as pd
 
 from slidegate.cohorts.labels import patient_labels
 from slidegate.errors import InputError, listing
-from slidegate.files import key_of
+from slidegate.runtime.files import key_of
 from slidegate.study.learning import Split
 
 SPLIT_COLUMNS = ["fold", "patient_id", "part"]

@@ -12,8 +12,8 @@ import pandas as pd
 from slidegate.cohorts.cells import MAX_MEGABYTES, Grid, clean_cell
 from slidegate.cohorts.workbooks import WORKBOOK_SUFFIXES, read_sheets
 from slidegate.errors import InputError, listing
-from slidegate.files import atomic
-from slidegate.text import decode
+from slidegate.runtime.files import atomic
+from slidegate.runtime.text import decode
 
 _HEADER_SEARCH_ROWS = 50
 # A first line that tells Excel the separator. Excel does not count it as a row.

@@ -5,7 +5,7 @@ from pathlib import Path
 from slidegate.demo.cohort import draw_glioma
 from slidegate.demo.lmp1 import draw_lmp1
 from slidegate.errors import InputError, suggest
-from slidegate.files import write_text
+from slidegate.runtime.files import write_text
 from slidegate.study.workspace import Workspace
 
 _DEMOS = {"glioma": draw_glioma, "lmp1": draw_lmp1}

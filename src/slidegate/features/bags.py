@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from slidegate.files import atomic
+from slidegate.runtime.files import atomic
 from slidegate.slides.units import Integers
 
 FORMAT_VERSION = 1

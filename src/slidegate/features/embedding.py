@@ -13,6 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from slidegate.features.encoder import TileEncoder
+from slidegate.runtime.threads import read_ahead
 from slidegate.slides.grid import Survey, TilePlan, plan_tiles, survey_slide
 from slidegate.slides.opening import open_slide
 from slidegate.slides.pictures import plain_picture, qc_picture
@@ -20,7 +21,6 @@ from slidegate.slides.problems import SlideProblem
 from slidegate.slides.reading import TileGroup, read_tiles
 from slidegate.slides.units import Integers
 from slidegate.study.tiles import Tiles
-from slidegate.threads import read_ahead
 
 _BATCHES_AHEAD = 8
 

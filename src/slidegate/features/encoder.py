@@ -11,7 +11,7 @@ from slidegate.errors import InputError
 from slidegate.features.fusing import fold_batch_norms, fuse_for_cudnn
 from slidegate.features.networks import TileNetwork
 from slidegate.features.recipes import PinnedEncoder
-from slidegate.hardware import best_device, has_fast_bfloat16
+from slidegate.runtime.hardware import best_device, has_fast_bfloat16
 
 # On a CPU, a batch whose activations stay in the cache is the fastest.
 _BATCH_PIXELS = {"cpu": 2 * 224**2, "cuda": 256 * 224**2}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from slidegate.errors import InputError, SlidegateError, suggest
-from slidegate.files import file_digest
+from slidegate.runtime.files import file_digest
 from slidegate.study.base import Section
 
 Triple = tuple[float, float, float]

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from slidegate.features.bags import FORMAT_VERSION, read_attributes
 from slidegate.features.recipes import PinnedEncoder
 from slidegate.features.tissue import TissueFilter
-from slidegate.files import key_of, write_text
+from slidegate.runtime.files import key_of, write_text
 from slidegate.slides.formats import READER_VERSION
 from slidegate.study.base import Section
 from slidegate.study.tiles import Tiles

@@ -12,8 +12,8 @@ from slidegate.features.imports import Provenance
 from slidegate.features.recipes import published_weights
 from slidegate.features.store import Extraction, Weights
 from slidegate.features.tissue import TISSUE_FILE
-from slidegate.files import file_digest
 from slidegate.inference.fingerprints import Fingerprints
+from slidegate.runtime.files import file_digest
 from slidegate.study.base import Section, problems_of
 from slidegate.study.learning import Model
 

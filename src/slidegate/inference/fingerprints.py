@@ -6,7 +6,7 @@ import pandas as pd
 
 from slidegate.cohorts.barcodes import PUBLIC_PATIENT
 from slidegate.cohorts.ids import person_keys
-from slidegate.files import key_of
+from slidegate.runtime.files import key_of
 from slidegate.study.base import Section
 
 

@@ -16,7 +16,6 @@ from slidegate.features.embedding import Embedded, SlideInput
 from slidegate.features.extractor import Extractor
 from slidegate.features.imports import import_features, require_alike
 from slidegate.features.store import OK
-from slidegate.hardware import best_device
 from slidegate.inference.card import REFERENCE_FILE, Card, weights_of
 from slidegate.inference.evidence import bag_rows, tile_maps
 from slidegate.inference.familiarity import Reference, summary_of
@@ -24,6 +23,7 @@ from slidegate.inference.places import Places, embedded_places, imported_places
 from slidegate.inference.results import Row, disagrees, failed
 from slidegate.models.classifier import Classifier, at_magnification
 from slidegate.models.interface import Blueprint
+from slidegate.runtime.hardware import best_device
 from slidegate.slides.maps import SlideMaps
 from slidegate.slides.problems import SlideProblem
 from slidegate.training.examples import BagSource, Examples, HeldBag

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import ParamSpec, TypeVar, cast
 
 from slidegate.errors import SlidegateError
-from slidegate.privacy import SWITCHES
+from slidegate.runtime.privacy import SWITCHES
 
 P = ParamSpec("P")
 R = TypeVar("R")

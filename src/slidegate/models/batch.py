@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from slidegate.features.bags import Bag
-from slidegate.hardware import sent_to
+from slidegate.runtime.hardware import sent_to
 
 Holder = TypeVar("Holder", "Layout", "Batch")
 

@@ -1,8 +1,9 @@
 """A model with what surrounds it: standardised inputs and calibrated outputs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Self
 
 import safetensors.torch
@@ -10,24 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from slidegate.features.bags import Bag
-from slidegate.models.baselines import ABMIL, CLAM, Logistic, MINet, TransMIL
 from slidegate.models.batch import Batch
-from slidegate.models.interface import BagModel, Blueprint, Lesson, Output
+from slidegate.models.catalogue import MODELS
+from slidegate.models.interface import BagModel, Blueprint, Output, Targets
 from slidegate.models.layers import PerTask
-from slidegate.models.m3c2.model import M3C2
-from slidegate.models.multi_attention import MultiAttention
 
-_MODELS: dict[str, Callable[[Blueprint], BagModel]] = {
-    "m3c2": M3C2,
-    "multi_attention": MultiAttention,
-    "abmil": ABMIL,
-    "clam": CLAM,
-    "transmil": TransMIL,
-    "minet_max": MINet,
-    "minet_mean": MINet,
-    "logistic": Logistic,
-    "constant": Logistic,
-}
 # A feature that hardly varies in training must not be blown up at another hospital.
 _LEAST_RELATIVE_DEVIATION = 0.05
 
@@ -82,7 +70,8 @@ class Classifier(nn.Module):
         self.tile_scale = Standardiser(blueprint.features)
         self.context_scale = Standardiser(blueprint.features)
         self.feature_dropout = nn.Dropout(feature_dropout)
-        self.model = _MODELS[blueprint.settings.name](blueprint)
+        build = resolve_name(f"slidegate.models.{MODELS[blueprint.settings.name].class_path}")
+        self.model: BagModel = build(blueprint)
         self.calibration = PerTask({t: Calibration(len(c)) for t, c in blueprint.classes.items()})
 
     @classmethod
@@ -98,12 +87,12 @@ class Classifier(nn.Module):
         tasks = self.calibration.tasks
         return {task: self.calibration.of(task).get_buffer("thresholds").tolist() for task in tasks}
 
-    def forward(self, batch: Batch, lesson: Lesson | None = None) -> Output:
+    def forward(self, batch: Batch, targets: Targets | None = None) -> Output:
         features, context = self.feature_dropout(self.tile_scale(batch.features)), None
         if batch.context_features is not None:
             context = self.feature_dropout(self.context_scale(batch.context_features))
         output: Output = self.model(
-            replace(batch, features=features, context_features=context), lesson
+            replace(batch, features=features, context_features=context), targets
         )
         return output
 

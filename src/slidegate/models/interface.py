@@ -32,7 +32,7 @@ class Blueprint(Section):
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Targets:
     """What a model may know while it trains."""
 
     labels: dict[str, Tensor]
@@ -47,7 +47,7 @@ class Output:
     attention: dict[str, Tensor] = field(default_factory=dict)
     """(T,) weights that sum to 1 in each bag."""
     terms: dict[str, Tensor] = field(default_factory=dict)
-    """(B,) auxiliary losses and diagnostics. They need a lesson."""
+    """(B,) auxiliary losses and diagnostics. They need targets."""
 
 
 class BagModel(nn.Module):
@@ -62,5 +62,5 @@ class BagModel(nn.Module):
     def prepare(self, labels: dict[str, Tensor]) -> None:
         """Take note of the training patients' labels, before the first step."""
 
-    def forward(self, batch: Batch, lesson: Lesson | None = None) -> Output:
+    def forward(self, batch: Batch, targets: Targets | None = None) -> Output:
         raise NotImplementedError

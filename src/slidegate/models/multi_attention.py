@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from slidegate.models.batch import Batch
-from slidegate.models.interface import BagModel, Blueprint, Lesson, Output
+from slidegate.models.interface import BagModel, Blueprint, Output, Targets
 from slidegate.models.layers import AttentionPool, PairProjection, linear_heads
 
 LAYERS = ["layer 1", "layer 2", "layer 3"]
@@ -26,7 +26,7 @@ class MultiAttention(BagModel):
         self.pools = nn.ModuleList(AttentionPool(width, bias=True) for _ in LAYERS)
         self.heads = linear_heads(blueprint.classes, width)
 
-    def forward(self, batch: Batch, lesson: Lesson | None = None) -> Output:
+    def forward(self, batch: Batch, targets: Targets | None = None) -> Output:
         tiles, vectors, attention = batch, [], {}
         for name, layer, pool in zip(LAYERS, self.layers, self.pools, strict=True):
             tiles = self.activation(layer(tiles))

@@ -12,9 +12,9 @@ from slidegate.cohorts.tables import export_csv
 from slidegate.evaluation import estimates
 from slidegate.evaluation.comparison import Scores, all_metrics, subgroups
 from slidegate.evaluation.standings import Standing
-from slidegate.files import write_text
 from slidegate.reports import figures
 from slidegate.reports.pages import render
+from slidegate.runtime.files import write_text
 from slidegate.study.schema import FULL, stratum_column
 
 _MAIN_METRICS = [

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import matplotlib as mpl
 
-from slidegate.files import write_text
 from slidegate.reports import figures
 from slidegate.reports.comparison import CohortComparison, inlined, write_sections
 from slidegate.reports.pages import render
+from slidegate.runtime.files import write_text
 
 MODEL = "model"
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from slidegate.files import atomic
 from slidegate.reports.heatmaps import TOP_TILES, colours_of
+from slidegate.runtime.files import atomic
 from slidegate.slides.maps import SlideMaps
 
 

@@ -264,7 +264,9 @@ def _first_bytes(path: Path) -> bytes:
 def _by_series(files: list[Path]) -> dict[str | None, list[Path]]:
     if not files:
         return {}
-    from slidegate.slides.dicom_series import series_of  # Heavy, and most cohorts have no DICOM.
+    from slidegate.slides.readers.dicom_series import (
+        series_of,  # Heavy, and most cohorts have no DICOM.
+    )
 
     series: dict[str | None, list[Path]] = {}
     for file in files:

@@ -10,8 +10,6 @@ from typing import Self
 import openslide
 from tifffile import TiffFile, TiffPage
 
-from slidegate.slides import ventana
-from slidegate.slides.direct import with_direct_levels
 from slidegate.slides.formats import (
     DICOM_SUFFIXES,
     check_supported,
@@ -19,14 +17,16 @@ from slidegate.slides.formats import (
     slide_suffix,
     starts_like_dicom,
 )
-from slidegate.slides.metadata import parse_xml
-from slidegate.slides.openslide_reader import open_with_openslide
-from slidegate.slides.picture_reader import open_jpeg, open_png
 from slidegate.slides.problems import SlideProblem, refuse_stack, unreadable
 from slidegate.slides.pyramid import Pyramid
+from slidegate.slides.readers import ventana
+from slidegate.slides.readers.direct import with_direct_levels
+from slidegate.slides.readers.metadata import parse_xml
+from slidegate.slides.readers.openslide_reader import open_with_openslide
+from slidegate.slides.readers.picture_reader import open_jpeg, open_png
+from slidegate.slides.readers.tiff_pages import checked_pages, page_mosaic
+from slidegate.slides.readers.tiff_reader import open_tiff
 from slidegate.slides.scale import pixel_size
-from slidegate.slides.tiff_pages import checked_pages, page_mosaic
-from slidegate.slides.tiff_reader import open_tiff
 from slidegate.slides.units import MicronsPerPixel
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -89,7 +89,7 @@ def _open_pyramid(path: Path, resources: ExitStack, direct: bool) -> Pyramid:
     for part in files:
         check_supported(part)
     if path.is_dir() or slide_suffix(path) in DICOM_SUFFIXES or starts_like_dicom(path):
-        from slidegate.slides.dicom import open_dicom  # pydicom is slow to import.
+        from slidegate.slides.readers.dicom import open_dicom  # pydicom is slow to import.
 
         pyramid = open_dicom(files, resources)
         return pyramid if direct else _decoded_by_openslide(pyramid, files[0], resources)
@@ -103,7 +103,7 @@ def _open_pyramid(path: Path, resources: ExitStack, direct: bool) -> Pyramid:
         if start.startswith(b"\x89PNG"):
             return open_png(path)
     if start.startswith(b"ZISRAWFILE"):
-        from slidegate.slides.czi import open_czi  # So is czifile.
+        from slidegate.slides.readers.czi import open_czi  # So is czifile.
 
         return open_czi(path, resources)
     if start.startswith(_TIFF_STARTS):

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from slidegate.runtime.threads import map_ahead
 from slidegate.slides.grid import TilePlan
 from slidegate.slides.opening import Slide
 from slidegate.slides.pyramid import area_average
 from slidegate.slides.regions import region_reader
 from slidegate.slides.units import Integers, Level0Pixels, Rgb, TilePixels
-from slidegate.threads import map_ahead
 
 # Neighbours share stored tiles, so one thread takes several in a row.
 _TILES_PER_TASK = 32

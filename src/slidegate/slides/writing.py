@@ -9,7 +9,7 @@ import imagecodecs
 import numpy as np
 import tifffile
 
-from slidegate.files import atomic
+from slidegate.runtime.files import atomic
 from slidegate.slides.pyramid import shrink
 from slidegate.slides.units import Rgb
 

@@ -2,9 +2,9 @@
 
 import shutil
 
-from slidegate import progress
 from slidegate.errors import InputError
-from slidegate.files import code_version, file_digest, key_of
+from slidegate.runtime import progress
+from slidegate.runtime.files import code_version, file_digest, key_of
 from slidegate.steps.results import Comparison, Sweep
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
@@ -26,7 +26,7 @@ def compare(workspace: Workspace) -> Comparison:
     key = key_of(sweep.model_dump(exclude={"trained"}), files, study.strata, code_version())
     report = path.with_name(_REPORT)
     if not path.exists() or Comparison.read(workspace).key != key:
-        from slidegate.steps.comparing import compare_variants  # Slow to import.
+        from slidegate.steps.sweep.compare import compare_variants  # Slow to import.
 
         shutil.rmtree(path.parent, ignore_errors=True)
         standings = compare_variants(study, workspace, sweep, path.parent)
@@ -38,8 +38,8 @@ def compare(workspace: Workspace) -> Comparison:
 
 def newest_comparison(study: Study, workspace: Workspace) -> Comparison:
     """From MLflow alone: the folder needs nothing but the study file."""
-    from slidegate.backends.mlflow import open_store
-    from slidegate.steps.tracking import COMPARED, newest_sweep
+    from slidegate.backends.mlflow.store import open_store
+    from slidegate.steps.sweep.tracking import COMPARED, newest_sweep
 
     with open_store(study, workspace) as store:
         run = newest_sweep(store, **COMPARED)
@@ -56,8 +56,8 @@ def newest_comparison(study: Study, workspace: Workspace) -> Comparison:
 
 
 def _record(result: Comparison, study: Study, workspace: Workspace, run_id: str) -> None:
-    from slidegate.backends.mlflow import open_store
-    from slidegate.steps.tracking import COMPARED
+    from slidegate.backends.mlflow.store import open_store
+    from slidegate.steps.sweep.tracking import COMPARED
 
     path = Comparison.path(workspace)
     try:

@@ -2,8 +2,8 @@
 
 from importlib import import_module
 
-from slidegate.steps import data
-from slidegate.steps.restore import require_restored
+from slidegate.steps.data import old as data
+from slidegate.steps.data.restore import require_restored
 from slidegate.steps.results import SplitResult
 from slidegate.study.base import Section
 from slidegate.study.workspace import Workspace

@@ -9,8 +9,8 @@ from slidegate.cohorts.findings import TOO_FEW_TO_TRAIN, Audit
 from slidegate.errors import AuditError
 from slidegate.evaluation.standings import Standing
 from slidegate.slides.losses import TissueLoss, large_loss
+from slidegate.steps.release.results import GateResult
 from slidegate.steps.stored import Stored
-from slidegate.steps.verdicts import GateResult
 from slidegate.study.base import Section
 from slidegate.study.workspace import Workspace
 

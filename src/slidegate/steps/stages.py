@@ -5,9 +5,9 @@ import os
 import sys
 from importlib import import_module
 
-from slidegate.files import code_version, write_text
-from slidegate.privacy import stay_private
-from slidegate.steps import relay
+from slidegate.cluster import relay
+from slidegate.runtime.files import code_version, write_text
+from slidegate.runtime.privacy import stay_private
 from slidegate.study.ignoring import keep_out_of_git
 from slidegate.study.loading import load_study
 from slidegate.study.setup import protect_users_files

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Self
 
-from slidegate.files import write_text
+from slidegate.runtime.files import write_text
 from slidegate.study.base import Section
 from slidegate.study.workspace import Workspace
 

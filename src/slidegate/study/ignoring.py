@@ -2,7 +2,7 @@
 
 import re
 
-from slidegate.files import write_text
+from slidegate.runtime.files import write_text
 from slidegate.study.cohort import is_s3
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace

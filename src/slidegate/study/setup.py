@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from slidegate.errors import InputError, listing, suggest
-from slidegate.files import write_text
+from slidegate.runtime.files import write_text
 from slidegate.study.cohort import is_s3
 from slidegate.study.ignoring import keep_out_of_git
 from slidegate.study.loading import load_study

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-from slidegate.files import file_digest, key_of
+from slidegate.runtime.files import file_digest, key_of
 from slidegate.study.cohort import Table
 from slidegate.study.schema import Study
 

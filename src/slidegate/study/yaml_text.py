@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import yaml
 
 from slidegate.errors import InputError
-from slidegate.text import decode
+from slidegate.runtime.text import decode
 
 MAX_DEPTH = 32
 """How deep settings may be nested. A study needs about ten levels."""

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from slidegate.files import atomic
+from slidegate.runtime.files import atomic
 
 Metrics = dict[str, float]
 

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from slidegate.features.bags import Bag
-from slidegate.hardware import sent_to
 from slidegate.models.batch import Batch
 from slidegate.models.classifier import at_magnification
-from slidegate.threads import map_ahead
+from slidegate.runtime.hardware import sent_to
+from slidegate.runtime.threads import map_ahead
 
 # Tiles in one forward pass. A step with more adds up the gradients of several passes.
 _TILES_PER_PASS = {"cpu": 2500, "cuda": 16000}

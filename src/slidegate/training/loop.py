@@ -11,18 +11,18 @@ import torch
 from torch import Tensor, nn
 
 from slidegate.errors import SlidegateError
-from slidegate.hardware import best_device, has_fast_bfloat16, sent_to
 from slidegate.models.batch import Batch
 from slidegate.models.classifier import Calibration, Classifier
-from slidegate.models.interface import Blueprint, Lesson
+from slidegate.models.interface import Blueprint, Targets
+from slidegate.runtime.hardware import best_device, has_fast_bfloat16, sent_to
 from slidegate.study.learning import Training
 from slidegate.training.calibrating import calibrate
 from slidegate.training.checkpoints import Checkpoint, Metrics, Record
 from slidegate.training.examples import Examples
 from slidegate.training.objective import Objective
+from slidegate.training.process_group import ProcessGroup
 from slidegate.training.replay import Pass, Replayer
 from slidegate.training.scoring import logits_of, validation_metrics
-from slidegate.training.team import Team
 
 _GRADIENT_NORM = 1.0
 _MIN_BFLOAT16_TILES = 512
@@ -33,7 +33,7 @@ class Trainer:
         self, blueprint: Blueprint, settings: Training, train: Examples, *, views: int = 1
     ) -> None:
         self.settings, self.examples, self.views = settings, train, views
-        self.team, self.device = Team.current(), best_device()
+        self.group, self.device = ProcessGroup.current(), best_device()
         self.batch_size = settings.batch_size_for(len(train))
         # On a CPU, converting the weights costs more than it saves on a few small bags.
         tiles = self.batch_size * np.mean([len(bag) for bag in train.bags])
@@ -79,7 +79,7 @@ class Trainer:
         while not self._is_done(record):
             epoch = len(record.history)
             losses = self.run_epoch(epoch)
-            logits = logits_of(self.averaged, validation, self.team, bfloat16=self.bfloat16)
+            logits = logits_of(self.averaged, validation, self.group, bfloat16=self.bfloat16)
             outputs = [float(values.sum()) for values in logits.values()]
             if not all(map(math.isfinite, [*losses.values(), *outputs])):
                 raise SlidegateError(
@@ -96,12 +96,12 @@ class Trainer:
             if tolerance is None or scores["auroc"] >= highest - tolerance:
                 record.best_epoch = epoch
                 record.best_weights = copy.deepcopy(self.averaged.state_dict())
-            if saved and self.team.leads:
+            if saved and self.group.is_first:
                 saved.save(record)
             on_epoch(record)
 
         self.averaged.load_state_dict(record.best_weights)
-        for task, values in logits_of(self.averaged, validation, self.team).items():
+        for task, values in logits_of(self.averaged, validation, self.group).items():
             calibration = self.averaged.calibration.of(task)
             assert isinstance(calibration, Calibration)
             calibrate(calibration, values, task, validation, self.examples.patient_labels()[task])
@@ -112,10 +112,10 @@ class Trainer:
         random = np.random.default_rng([self.settings.seed, epoch])
         order = random.permutation(len(self.examples)).tolist()
         views = random.integers(self.views, size=len(order))
-        torch.manual_seed(int(random.integers(2**31)) + self.team.rank)
+        torch.manual_seed(int(random.integers(2**31)) + self.group.rank)
         size = self.batch_size
         steps = [order[start : start + size] for start in range(0, len(order), size)]
-        passes = [self.examples.passes(self.team.share(step), self.device) for step in steps]
+        passes = [self.examples.passes(self.group.share(step), self.device) for step in steps]
         batches = self.examples.batches(
             (rows for step in passes for rows in step), self.device, views
         )
@@ -126,23 +126,23 @@ class Trainer:
             for rows in own_passes:
                 batch, labels = next(batches)
                 shares = sent_to(self.device, self.objective.shares(rows, step))
-                for name, value in self._pass(batch, Lesson(labels, epoch), shares).items():
+                for name, value in self._pass(batch, Targets(labels, epoch), shares).items():
                     logged[name].append(value)
             self._update(epoch * self.steps_per_epoch + number)
 
-        sums = self.team.gather({name: float(torch.stack(v).sum()) for name, v in logged.items()})
+        sums = self.group.gather({name: float(torch.stack(v).sum()) for name, v in logged.items()})
         return {name: sum(own.get(name, 0) for own in sums) / len(steps) for name in sums[0]}
 
-    def _run_pass(self, batch: Batch, lesson: Lesson, shares: Tensor) -> dict[str, Tensor]:
+    def _run_pass(self, batch: Batch, targets: Targets, shares: Tensor) -> dict[str, Tensor]:
         with torch.autocast(self.device.type, torch.bfloat16, self.bfloat16, cache_enabled=False):
-            output = self.classifier(batch, lesson)
-        terms = self.objective.terms(output, lesson.labels, shares)
+            output = self.classifier(batch, targets)
+        terms = self.objective.terms(output, targets.labels, shares)
         loss = self.objective.total(terms)
         torch.autograd.backward(loss)
         return {name: value.detach() for name, value in (terms | {"loss": loss}).items()}
 
     def _update(self, step: int) -> None:
-        self.team.add_up_gradients(self.classifier)
+        self.group.add_up_gradients(self.classifier)
         nn.utils.clip_grad_norm_(self._parameters, _GRADIENT_NORM, foreach=True)
         self.optimiser.param_groups[0]["lr"] = self._learning_rate(step)
         self.optimiser.step()

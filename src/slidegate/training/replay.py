@@ -12,16 +12,16 @@ import torch
 from torch import Tensor
 
 from slidegate.models.batch import Batch, Layout
-from slidegate.models.interface import NO_LABEL, Lesson
+from slidegate.models.interface import NO_LABEL, Targets
 
-Pass = Callable[[Batch, Lesson, Tensor], dict[str, Tensor]]
+Pass = Callable[[Batch, Targets, Tensor], dict[str, Tensor]]
 """Adds to the parameters' gradients, given each bag's share in each term. Returns the terms."""
 
 
 @dataclass
 class _Recording:
     batch: Batch
-    lesson: Lesson
+    targets: Targets
     shares: Tensor
     graph: torch.cuda.CUDAGraph
     terms: dict[str, Tensor]
@@ -35,11 +35,11 @@ class Replayer:
         self._recordings: dict[int, _Recording] = {}
         self._memory = torch.cuda.graph_pool_handle()
 
-    def __call__(self, batch: Batch, lesson: Lesson, shares: Tensor) -> dict[str, Tensor]:
+    def __call__(self, batch: Batch, targets: Targets, shares: Tensor) -> dict[str, Tensor]:
         layout = filled_layout(batch.layout.lengths, self._bags, self._longest)
         size = sum(layout.lengths)
         if size not in self._recordings:
-            self._recordings[size] = self._record(layout, batch, lesson, shares)
+            self._recordings[size] = self._record(layout, batch, targets, shares)
         fixed, bags = self._recordings[size], len(batch.layout.lengths)
         for name, values in vars(layout).items():
             if isinstance(values, Tensor):
@@ -47,20 +47,20 @@ class Replayer:
         for name, values in vars(batch).items():
             if isinstance(values, Tensor):
                 getattr(fixed.batch, name)[: len(values)] = values
-        for task, labels in lesson.labels.items():
-            fixed.lesson.labels[task].fill_(NO_LABEL)[:bags] = labels
-        torch.as_tensor(fixed.lesson.epoch).fill_(lesson.epoch)
+        for task, labels in targets.labels.items():
+            fixed.targets.labels[task].fill_(NO_LABEL)[:bags] = labels
+        torch.as_tensor(fixed.targets.epoch).fill_(targets.epoch)
         fixed.shares.zero_()[:, :bags] = shares
         fixed.graph.replay()
         return dict(zip(fixed.terms, torch.stack(list(fixed.terms.values())), strict=True))
 
-    def _record(self, layout: Layout, batch: Batch, lesson: Lesson, shares: Tensor) -> _Recording:
+    def _record(self, layout: Layout, batch: Batch, targets: Targets, shares: Tensor) -> _Recording:
         size, device = sum(layout.lengths), shares.device
         tensors = {n: v for n, v in vars(batch).items() if isinstance(v, Tensor)}
         blank = {name: like.new_zeros(size, *like.shape[1:]) for name, like in tensors.items()}
         batch = replace(batch, layout=layout.to(device), **blank)
-        labels = {task: like.new_zeros(self._bags) for task, like in lesson.labels.items()}
-        lesson = Lesson(labels, torch.zeros((), dtype=torch.long, device=device))
+        labels = {task: like.new_zeros(self._bags) for task, like in targets.labels.items()}
+        targets = Targets(labels, torch.zeros((), dtype=torch.long, device=device))
         shares = shares.new_zeros(len(shares), self._bags)
 
         # Libraries set themselves up on first use, which a graph cannot hold. With no shares,
@@ -68,11 +68,11 @@ class Replayer:
         stream = torch.cuda.Stream()
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
-            self._run(batch, lesson, shares)
+            self._run(batch, targets, shares)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, self._memory, stream, capture_error_mode="thread_local"):
-            terms = self._run(batch, lesson, shares)
-        return _Recording(batch, lesson, shares, graph, terms)
+            terms = self._run(batch, targets, shares)
+        return _Recording(batch, targets, shares, graph, terms)
 
 
 def filled_layout(lengths: tuple[int, ...], bags: int, longest: int) -> Layout:

@@ -1,4 +1,4 @@
-"""Trains and scores a trial. Every worker of a team calls `run_trial`."""
+"""Trains and scores a trial. Every worker of a process group calls `run_trial`."""
 
 import hashlib
 import time
@@ -8,21 +8,21 @@ import pandas as pd
 import safetensors.torch
 import torch
 
-from slidegate import progress
 from slidegate.cohorts.tables import save_csv
 from slidegate.errors import SlidegateError
 from slidegate.evaluation.predictions import Decider, truth_column
 from slidegate.features.bags import Bag, StoredBag
-from slidegate.files import write_text
-from slidegate.hardware import best_device
 from slidegate.models.classifier import Classifier
 from slidegate.models.interface import NO_LABEL, Blueprint
+from slidegate.runtime import progress
+from slidegate.runtime.files import write_text
+from slidegate.runtime.hardware import best_device
 from slidegate.study.schema import stratum_column
 from slidegate.training.checkpoints import Record
 from slidegate.training.examples import BagSource, Examples, HeldBag
 from slidegate.training.loop import Trainer
+from slidegate.training.process_group import ProcessGroup
 from slidegate.training.scoring import probabilities_of
-from slidegate.training.team import Team
 from slidegate.training.trials import Trial, TrialResult
 
 _TILES_PER_THREAD = 256
@@ -50,7 +50,7 @@ def predict(trial: Trial, slides: pd.DataFrame) -> pd.DataFrame:
 
 
 def _train(trial: Trial) -> None:
-    started, team, settings = time.time(), Team.current(), trial.variant.training
+    started, group, settings = time.time(), ProcessGroup.current(), trial.variant.training
     train, validation, test = (
         trial.slides[trial.slides["part"] == part] for part in ("train", "validation", "test")
     )
@@ -58,13 +58,13 @@ def _train(trial: Trial) -> None:
     categories = sorted(set(train[stratum_column(column)]) - {""}) if column else []
     examples = _examples(trial, train, categories)
     # More threads than a step has work for only wait for each other.
-    tiles = trial.tiles_per_step // team.size
+    tiles = trial.tiles_per_step // group.size
     torch.set_num_threads(min(torch.get_num_threads(), 1 + tiles // _TILES_PER_THREAD))
     first = examples.load(0)
     blueprint = _blueprint(trial, first.features.shape[1], first.context_features is not None)
 
     def show(record: Record) -> None:
-        if team.leads:
+        if group.is_first:
             epoch, auroc = len(record.history), record.history[-1]["validation/auroc"]
             note = f"epoch {epoch}, validation AUROC {auroc:.3f}"
             progress.report(trial.name, epoch - 0.5, settings.epochs, note)
@@ -74,8 +74,8 @@ def _train(trial: Trial) -> None:
         _examples(trial, validation, categories), checkpoint=trial.checkpoint, on_epoch=show
     )
     weights = safetensors.torch.save(classifier.model.state_dict())
-    checksums = team.gather(hashlib.sha256(weights).hexdigest())
-    if not team.leads:
+    checksums = group.gather(hashlib.sha256(weights).hexdigest())
+    if not group.is_first:
         return
     classifier.save(trial.weights)
     save_csv(_predictions(classifier, trial, test, categories), trial.test_predictions)

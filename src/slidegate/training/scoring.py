@@ -10,29 +10,33 @@ from slidegate.models.classifier import Classifier
 from slidegate.models.interface import NO_LABEL
 from slidegate.training.examples import Examples
 from slidegate.training.objective import balancing_weights
-from slidegate.training.team import Team
+from slidegate.training.process_group import ProcessGroup
 
-_ALONE = Team()
+_ALONE = ProcessGroup()
 
 
 @torch.no_grad()
 def logits_of(
-    classifier: Classifier, examples: Examples, team: Team = _ALONE, *, bfloat16: bool = False
+    classifier: Classifier,
+    examples: Examples,
+    group: ProcessGroup = _ALONE,
+    *,
+    bfloat16: bool = False,
 ) -> dict[str, Tensor]:
-    """Return (slides, classes) for each task, on the CPU. The team scores each slide once."""
+    """Return (slides, classes) for each task, on the CPU. The group scores each slide once."""
     device = classifier.tile_scale.mean.device
     classes = classifier.blueprint.classes
     logits = {
         task: torch.zeros(len(examples), len(c), device=device) for task, c in classes.items()
     }
-    passes = examples.passes(team.share(list(range(len(examples)))), device)
+    passes = examples.passes(group.share(list(range(len(examples)))), device)
     classifier.eval()
     for rows, (batch, _) in zip(passes, examples.batches(passes, device), strict=True):
         with torch.autocast(device.type, torch.bfloat16, enabled=bfloat16):
             output = classifier(batch)
         for task, values in output.logits.items():
             logits[task][rows] = values.float()
-    return {task: team.add_up(values).cpu() for task, values in logits.items()}
+    return {task: group.add_up(values).cpu() for task, values in logits.items()}
 
 
 def probabilities_of(classifier: Classifier, examples: Examples) -> dict[str, NDArray[np.float64]]:

@@ -6,7 +6,7 @@ import pytest
 
 from slidegate.cohorts.ids import damaged_ids
 from slidegate.errors import InputError
-from slidegate.steps.new_slides import new_slides
+from slidegate.predicting.new_slides import new_slides
 from tests.support.tables import cases
 
 DATES = [

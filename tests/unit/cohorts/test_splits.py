@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from slidegate.cohorts.splits import split_patients
 from slidegate.cohorts.tables import load_csv
 from slidegate.errors import InputError
-from slidegate.steps.labels import write_splits
+from slidegate.steps.data.validate import write_splits
 from slidegate.study.learning import Split
 from tests.support.tables import cohort
 

@@ -1,7 +1,7 @@
 import pytest
 
-from slidegate.cohorts.downloads import web
-from slidegate.cohorts.downloads.transfer import download
+from slidegate.downloads import web
+from slidegate.downloads.transfer import download
 from tests.support.http import running_site
 
 

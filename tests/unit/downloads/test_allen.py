@@ -4,7 +4,7 @@ import re
 import pytest
 from PIL import Image
 
-from slidegate.cohorts.downloads.planning import plan_downloads
+from slidegate.downloads.planning import plan_downloads
 from slidegate.errors import SlidegateError
 from slidegate.study.sources import AllenSource
 from tests.support.http import json_reply

@@ -4,7 +4,7 @@ import zipfile
 
 import pytest
 
-from slidegate.cohorts.downloads.archives import download_archive
+from slidegate.downloads.archives import download_archive
 from slidegate.errors import SlidegateError
 
 

@@ -3,9 +3,9 @@ from uuid import UUID
 
 import pytest
 
-from slidegate.cohorts.downloads import gdc
-from slidegate.cohorts.downloads.planning import plan_downloads
 from slidegate.cohorts.tables import read_table
+from slidegate.downloads import gdc
+from slidegate.downloads.planning import plan_downloads
 from slidegate.errors import InputError, SlidegateError
 from slidegate.study.sources import GdcSource
 from tests.support.http import Reply, json_reply

@@ -10,10 +10,10 @@ from boto3.s3.transfer import TransferConfig
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.uid import ExplicitVRLittleEndian, VLWholeSlideMicroscopyImageStorage, generate_uid
 
-from slidegate.cohorts.downloads import idc
-from slidegate.cohorts.downloads.plan import DownloadPlan
-from slidegate.cohorts.downloads.planning import plan_downloads
 from slidegate.cohorts.tables import read_table
+from slidegate.downloads import idc
+from slidegate.downloads.plan import DownloadPlan
+from slidegate.downloads.planning import plan_downloads
 from slidegate.errors import SlidegateError
 from slidegate.study.sources import IdcSource
 from tests.support.minio import running_minio

@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slidegate.cohorts.downloads.checks import Digest
-from slidegate.cohorts.downloads.plan import Checksum, DownloadPlan, PlannedSlide, RemoteFile
-from slidegate.cohorts.downloads.transfer import download
+from slidegate.downloads.checks import Digest
+from slidegate.downloads.plan import Checksum, DownloadPlan, PlannedSlide, RemoteFile
+from slidegate.downloads.transfer import download
 from slidegate.errors import InputError, SlidegateError
 from tests.support.http import Reply, file_reply
 from tests.support.minio import free_port
@@ -73,7 +73,7 @@ def test_slides_download_in_parallel_and_are_then_present(site, folder, monkeypa
 
 FETCHER = """
 import pathlib, pickle, sys
-from slidegate.cohorts.downloads.transfer import download
+from slidegate.downloads.transfer import download
 plan = pickle.loads(bytes.fromhex(sys.argv[1]))
 download(plan, pathlib.Path(sys.argv[2]), workers=1, on_bytes=print)
 """

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
-from slidegate.cohorts.downloads.listings import plan_by_name
-from slidegate.cohorts.downloads.plan import RemoteFile
-from slidegate.cohorts.downloads.planning import plan_downloads
+from slidegate.downloads.listings import plan_by_name
+from slidegate.downloads.plan import RemoteFile
+from slidegate.downloads.planning import plan_downloads
 from slidegate.errors import InputError
 from slidegate.study.sources import SlideSource, UrlSource
 

@@ -16,10 +16,10 @@ from slidegate.features.embedding import SlideInput
 from slidegate.features.tissue import TISSUE_FILE
 from slidegate.inference.card import CARD_FILE, Card
 from slidegate.inference.predictor import Predictor
+from slidegate.predicting.results_folder import ResultsFolder
+from slidegate.predicting.slide_reports import SlideReport
 from slidegate.reports.slide_pages import Heading
 from slidegate.slides.writing import write_slide
-from slidegate.steps.results_folder import ResultsFolder
-from slidegate.steps.slide_reports import SlideReport
 from slidegate.training.examples import HeldBag
 from tests.support import bags
 from tests.support.extractors import classifier_of, extractor_of

@@ -148,7 +148,7 @@ def test_the_model_pairs_idh_wildtype_with_nmp_present_at_the_epochs_count():
         model.model.pools.of(task).register_forward_hook(
             lambda _, inputs, outputs, task=task: seen.update({task: (inputs[0], outputs[1])})
         )
-    taught = bags.lesson(1)
+    taught = bags.targets(1)
     output = model(bags.batch(120), type(taught)(taught.labels, epoch=10))
     tops = []
     for task, row in (("idh", 0), ("nmp", 1)):

@@ -28,7 +28,7 @@ def part_of(name):
 
 def step(taught=None, **settings):
     model = bags.classifier(**settings)
-    return model, bags.loss_terms(model, bags.batch(9, 6, 12, 7), taught or bags.lesson(4))
+    return model, bags.loss_terms(model, bags.batch(9, 6, 12, 7), taught or bags.targets(4))
 
 
 def reached(model, loss):
@@ -84,7 +84,7 @@ def test_every_parameter_is_trained(name):
     ],
 )
 def test_modulation_edits_one_branch_and_leaves_the_head(modulation, nmp, yields):
-    taught = bags.lesson(4, nmp=[nmp] * 4)
+    taught = bags.targets(4, nmp=[nmp] * 4)
     plain, edited = (
         bags.gradients(model, terms["diagnosis"])
         for model, terms in (step(taught, modulation=mode) for mode in ("none", modulation))
@@ -95,7 +95,7 @@ def test_modulation_edits_one_branch_and_leaves_the_head(modulation, nmp, yields
 
 
 def test_a_task_without_labels_has_no_loss_and_no_gradient():
-    model, terms = step(bags.lesson(4, codel=[-1] * 4))
+    model, terms = step(bags.targets(4, codel=[-1] * 4))
     assert terms["codel"] == 0
     assert "heads.codel" not in reached(model, terms["total"])
     assert terms["total"].isfinite()
@@ -105,8 +105,8 @@ def test_a_task_without_labels_has_no_loss_and_no_gradient():
 def test_a_slide_without_labels_changes_no_tasks_gradient(name):
     model = bags.classifier(name=name)
     masked = {task: [*values, -1] for task, values in bags.TUMOURS.items()}
-    without = bags.loss_terms(model, bags.batch(9, 6, 12, 7), bags.lesson(4))
-    added = bags.loss_terms(model, bags.batch(9, 6, 12, 7, 20), bags.lesson(5, **masked))
+    without = bags.loss_terms(model, bags.batch(9, 6, 12, 7), bags.targets(4))
+    added = bags.loss_terms(model, bags.batch(9, 6, 12, 7, 20), bags.targets(5, **masked))
     for task in bags.TUMOURS:
         torch.testing.assert_close(*(bags.gradients(model, t[task]) for t in (without, added)))
     if name == "clam":

@@ -36,8 +36,8 @@ def test_batch_mates_change_nothing(name, longest):
 @pytest.mark.parametrize("name", ["m3c2", "clam"])
 def test_batch_mates_change_no_auxiliary_term(name):
     model, slide = bags.classifier(name=name), bags.bag(21)
-    alone = model(Batch.of([slide]), bags.lesson(1)).terms
-    together = model(Batch.of([slide, bags.bag(40), bags.bag(2)]), bags.lesson(3)).terms
+    alone = model(Batch.of([slide]), bags.targets(1)).terms
+    together = model(Batch.of([slide, bags.bag(40), bags.bag(2)]), bags.targets(3)).terms
     assert alone
     torch.testing.assert_close({term: values[:1] for term, values in together.items()}, alone)
 
@@ -58,7 +58,7 @@ def test_the_order_of_tiles_changes_nothing_but_their_pairing_does(name):
 @pytest.mark.parametrize("sizes", [(1,), (1, 2, 9, 1)])
 def test_bags_of_one_tile_give_finite_gradients(name, sizes):
     model = bags.classifier(name=name)
-    loss = bags.loss_terms(model, bags.batch(*sizes), bags.lesson(len(sizes)))["total"]
+    loss = bags.loss_terms(model, bags.batch(*sizes), bags.targets(len(sizes)))["total"]
     norm = torch.cat([value.flatten() for value in bags.gradients(model, loss).values()]).norm()
     assert 0 < norm < 1e3
 
@@ -69,7 +69,7 @@ def test_a_bag_of_identical_tiles_gives_the_dcc_loss_no_huge_gradient():
         Bag(one.features.repeat(size, axis=0), one.context_features, np.zeros(size, dtype=int))
         for size in (6, 7, 10, 13)
     ]
-    loss = bags.loss_terms(model, Batch.of(slides), bags.lesson(4))["confidence"]
+    loss = bags.loss_terms(model, Batch.of(slides), bags.targets(4))["confidence"]
     assert max(value.norm() for value in bags.gradients(model, loss).values()) < 10
 
 
@@ -89,7 +89,7 @@ def test_a_bag_of_identical_tiles_gives_the_dcc_loss_no_huge_gradient():
 def test_other_schemes_train_save_and_load(scheme, auxiliary, tmp_path):
     scheme = Scheme.model_validate(scheme)
     model = bags.classifier(scheme)
-    terms = bags.loss_terms(model, bags.batch(5, 8, 3, 6), bags.lesson(4, scheme))
+    terms = bags.loss_terms(model, bags.batch(5, 8, 3, 6), bags.targets(4, scheme))
     assert terms.keys() == {*scheme.learnt, *auxiliary, "total"}
     assert all(
         g.any() and g.isfinite().all() for g in bags.gradients(model, terms["total"]).values()

@@ -7,7 +7,7 @@ import pytest
 import tifffile
 from pydicom import uid
 
-from slidegate.slides.colours import looks_like_ycbcr
+from slidegate.slides.readers.colours import looks_like_ycbcr
 from tests.support.shared import SHARED, needs_shared
 from tests.support.slides import (
     edit_dicom,

@@ -9,11 +9,11 @@ import simplejpeg
 import tifffile
 from PIL import Image
 
-from slidegate.slides.direct import with_direct_levels
 from slidegate.slides.opening import open_slide
-from slidegate.slides.openslide_reader import open_with_openslide
 from slidegate.slides.pyramid import shrink
-from slidegate.slides.tiff_pages import page_mosaic
+from slidegate.slides.readers.direct import with_direct_levels
+from slidegate.slides.readers.openslide_reader import open_with_openslide
+from slidegate.slides.readers.tiff_pages import page_mosaic
 from slidegate.slides.writing import encode_tiles, write_levels, write_slide
 from tests.support.slides import (
     error,

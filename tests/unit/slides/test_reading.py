@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slidegate.slides import codecs
 from slidegate.slides.grid import plan_tiles
-from slidegate.slides.mosaic import Mosaic
 from slidegate.slides.opening import open_slide
+from slidegate.slides.readers import codecs
+from slidegate.slides.readers.mosaic import Mosaic
 from slidegate.slides.reading import read_tiles
 from slidegate.slides.units import Box
 from slidegate.slides.writing import write_slide

@@ -8,8 +8,8 @@ import pytest
 import tifffile
 
 from slidegate.slides.opening import open_slide
-from slidegate.slides.openslide_reader import _mirax_planes
 from slidegate.slides.pyramid import shrink
+from slidegate.slides.readers.openslide_reader import _mirax_planes
 from tests.support.shared import SHARED, needs_shared
 from tests.support.slides import (
     error,

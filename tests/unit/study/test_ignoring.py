@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from slidegate.files import write_text
+from slidegate.runtime.files import write_text
 from slidegate.study.ignoring import keep_out_of_git
 from slidegate.study.loading import load_study
 from slidegate.study.setup import PRESETS

@@ -71,7 +71,7 @@ def build(name):
 def terms_of(model, taught=None, edit=lambda bag: bag):
     magnification = model.blueprint.settings.magnification
     slides = [at_magnification(edit(bags.bag(size)), magnification) for size in (9, 14, 12, 17)]
-    return bags.loss_terms(model, Batch.of(slides), taught or bags.lesson(4))
+    return bags.loss_terms(model, Batch.of(slides), taught or bags.targets(4))
 
 
 def same(first, second):
@@ -166,7 +166,7 @@ def test_added_magnifications_are_interchangeable_and_concatenated_ones_are_not(
 )
 def test_the_labels_of_a_dropped_task_are_not_read(name, unread):
     model, found = build(name), []
-    for taught in (bags.lesson(4), bags.lesson(4, **{task: [0, 0, 1, 1] for task in unread})):
+    for taught in (bags.targets(4), bags.targets(4, **{task: [0, 0, 1, 1] for task in unread})):
         model.model.prepare(taught.labels)
         found.append(bags.gradients(model, terms_of(model, taught)["total"]))
     assert same(*found)

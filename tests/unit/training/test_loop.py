@@ -51,7 +51,7 @@ def test_the_logits_make_up_for_the_weights_that_a_small_step_cancels():
 
 
 def test_the_loss_sums_the_terms_with_the_authors_weights():
-    terms = bags.loss_terms(bags.classifier(), bags.batch(5, 8, 9, 6), bags.lesson(4))
+    terms = bags.loss_terms(bags.classifier(), bags.batch(5, 8, 9, 6), bags.targets(4))
     weights = {"diagnosis": 1, "idh": 1, "codel": 0.3, "cdkn": 0.6, "nmp": 3}
     weights |= {"disentanglement": 1, "label_correlation": 0.1, "confidence": 0.1}
     assert terms["total"].item() == pytest.approx(

@@ -11,7 +11,7 @@ from slidegate.cohorts.patches import list_patches
 from slidegate.errors import InputError
 from slidegate.features.sorter import TissueSorter
 from slidegate.features.tissue import TISSUE_FILE, TissueCard
-from slidegate.steps.tissue import pin_backbone, scores_of
+from slidegate.steps.embed.tissue import pin_backbone, scores_of
 from slidegate.study.tiles import Tiles
 from slidegate.study.tissue import Tissue
 from slidegate.study.workspace import Workspace

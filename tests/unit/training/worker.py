@@ -9,13 +9,13 @@ import torch
 from torch import distributed
 
 from slidegate.training.loop import Trainer
+from slidegate.training.process_group import ProcessGroup
 from slidegate.training.scoring import logits_of
-from slidegate.training.team import Team
 from tests.support import bags
 
 
 @dataclass(frozen=True)
-class WatchedTeam(Team):
+class WatchedGroup(ProcessGroup):
     shares: list = field(default_factory=list)
     gradients: list = field(default_factory=list)
 
@@ -34,14 +34,14 @@ def train_an_epoch(unlabelled):
     for labels in examples.labels.values():
         labels[unlabelled] = -1
     trainer = Trainer(bags.blueprint(), bags.training(batch_size=3), examples)
-    team = trainer.team = WatchedTeam.current()
+    group = trainer.group = WatchedGroup.current()
     losses = trainer.run_epoch(0)
-    shares, scored = list(team.shares), []
+    shares, scored = list(group.shares), []
     trainer.classifier.register_forward_pre_hook(lambda _, x: scored.extend(x[0].layout.lengths))
-    logits = [logits_of(trainer.classifier, bags.examples(n, seed=1), team) for n in (5, 1)]
+    logits = [logits_of(trainer.classifier, bags.examples(n, seed=1), group) for n in (5, 1)]
     return {
         "shares": shares,
-        "gradients": team.gradients,
+        "gradients": group.gradients,
         "losses": losses,
         "weights": torch.cat([p.detach().flatten() for p in trainer.classifier.parameters()]),
         "logits": logits,

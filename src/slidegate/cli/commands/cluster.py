@@ -36,7 +36,7 @@ def submit(
     with session(study, overrides, as_json, writes=False, cluster=cluster) as opened:
         if wait and dry_run:
             raise InputError("Give --wait or --dry-run, not both.")
-        from slidegate.steps import submit
+        from slidegate.cluster import submit
         from slidegate_pipelines.study import study_pipeline
 
         assert opened.cluster
@@ -63,7 +63,7 @@ def status(
     from slidegate.cli.session import finish, session
 
     with session(study, overrides, as_json, writes=False, cluster=cluster) as opened:
-        from slidegate.steps import submit
+        from slidegate.cluster import submit
 
         assert opened.cluster
         look = submit.wait if wait else submit.status
@@ -83,7 +83,7 @@ def cancel(
     from slidegate.cli.session import finish, session
 
     with session(study, overrides, as_json, writes=False, cluster=cluster) as opened:
-        from slidegate.steps import submit
+        from slidegate.cluster import submit
 
         assert opened.cluster
         result = submit.cancel(opened.study, opened.cluster, run_id)

@@ -40,8 +40,8 @@ def predict(
 
     with session(study, overrides, as_json, writes=False, cluster=cluster) as opened:
         from slidegate.cli.printing import predictions  # noqa: F401
-        from slidegate.steps import predict
-        from slidegate.steps.open_model import Options
+        from slidegate.predicting import predict
+        from slidegate.predicting.open_model import Options
 
         options = Options(out=out, heatmaps=heatmaps, mpp=mpp, context=context, patients=patients)
         result = predict.predict(opened.workspace, opened.study, slides, model, options)

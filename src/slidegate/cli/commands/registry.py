@@ -37,7 +37,7 @@ def promote(
             raise InputError("Give --version or --run, not both.")
         if force != (reason is not None):
             raise InputError("--force and --reason go together.")
-        from slidegate.steps import promote
+        from slidegate.steps.release import promote
 
         if not cluster:
             from slidegate.steps.order import run_through
@@ -61,7 +61,7 @@ def rollback(
     from slidegate.cli.session import finish, session
 
     with session(study, overrides, as_json, writes=False, cluster=cluster) as opened:
-        from slidegate.steps import promote
+        from slidegate.steps.release import promote
 
         result = promote.rollback(opened.study, opened.workspace)
     finish(result, as_json)
@@ -81,7 +81,7 @@ def evaluate(
     from slidegate.cli.session import finish, session
 
     with session(study, overrides, as_json, cluster=cluster) as opened:
-        from slidegate.steps import evaluate
+        from slidegate.steps.release import evaluate
 
         result = evaluate.evaluate(opened.study, opened.workspace, model)
     finish(result, as_json)
@@ -103,7 +103,7 @@ def ui(
     workspace = Workspace.at(study)
     with reporting_failures(as_json=False):
         settings = load_study(workspace.study_file, overrides or [])
-        from slidegate.backends.mlflow import serve_ui, tracking_uri
+        from slidegate.backends.mlflow.store import serve_ui, tracking_uri
 
         uri = load_cluster(cluster).mlflow.url if cluster else tracking_uri(settings, workspace)
         if uri.startswith("http"):

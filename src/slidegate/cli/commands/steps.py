@@ -18,8 +18,8 @@ def run(study: StudyPath, overrides: Overrides = None, as_json: AsJson = False) 
 
     with session(study, overrides, as_json) as opened:
         opened.check_workers()
-        from slidegate.backends.kubeflow import run_locally
-        from slidegate.steps import relay
+        from slidegate.backends.kubeflow.local import run_locally
+        from slidegate.cluster import relay
         from slidegate_pipelines.study import study_pipeline
 
         with relay.receiving(opened.workspace):

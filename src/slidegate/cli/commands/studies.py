@@ -74,7 +74,7 @@ def fetch(
     from slidegate.cli.session import finish, session
 
     with session(study, overrides, as_json) as opened:
-        from slidegate.steps import fetch
+        from slidegate.steps.data import fetch
 
         if weights and (cohort or limit or dry_run):
             raise InputError("--weights does not go with --cohort, --limit or --dry-run.")
@@ -99,7 +99,7 @@ def restore(
     from slidegate.cli.session import finish, session
 
     with session(study, overrides, as_json) as opened:
-        from slidegate.steps import restore
+        from slidegate.steps.data import restore
 
         result = restore.restore(opened.workspace, opened.study, run_id)
     finish(result, as_json)

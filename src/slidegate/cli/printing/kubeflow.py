@@ -3,7 +3,7 @@
 import sys
 
 from slidegate.cli.printing.console import say, show, typed
-from slidegate.steps.cluster_runs import ClusterRun, DryRun
+from slidegate.cluster.results import ClusterRun, DryRun
 
 
 @show.register

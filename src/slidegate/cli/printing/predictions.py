@@ -2,7 +2,7 @@
 
 from slidegate.cli.printing.console import losses, reasons, say, show, table, typed
 from slidegate.errors import listing
-from slidegate.steps.predict import Predictions
+from slidegate.predicting.predict import Predictions
 
 _PREDICTIONS = 20
 

@@ -12,7 +12,7 @@ from slidegate.cli.printing.console import (
     table,
     typed,
 )
-from slidegate.steps.verdicts import Evaluation, GateResult, Promotion
+from slidegate.steps.release.results import Evaluation, GateResult, Promotion
 
 
 @show.register

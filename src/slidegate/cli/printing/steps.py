@@ -18,7 +18,7 @@ from slidegate.cli.printing.console import (
 from slidegate.cohorts.findings import Finding
 from slidegate.evaluation.standings import FOLD_METRICS, Estimate, Standing
 from slidegate.steps import results
-from slidegate.steps.tissue_result import TissueResult
+from slidegate.steps.embed.tissue_result import TissueResult
 
 
 @show.register

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from slidegate.models.batch import Batch, Layout
-from slidegate.models.interface import BagModel, Blueprint, Lesson, Output
+from slidegate.models.interface import BagModel, Blueprint, Output, Targets
 from slidegate.models.layers import AttentionPool, MeanPool, PerTask, TransformerBlock, linear_heads
 from slidegate.models.m3c2.confidence import tile_confidence, top_count, top_overlap
 from slidegate.models.m3c2.fusion import Disentangler, PlainFusion, disentanglement_loss
@@ -85,7 +85,7 @@ class M3C2(BagModel):
                 co_occurrence(torch.stack([labels[t] for t in self.markers], dim=1))
             )
 
-    def forward(self, batch: Batch, lesson: Lesson | None = None) -> Output:
+    def forward(self, batch: Batch, targets: Targets | None = None) -> Output:
         layout = batch.layout
         inputs, parts = self.fusion(batch)
         tiles = {}
@@ -102,8 +102,8 @@ class M3C2(BagModel):
             pooled[task], attention[task] = self.pools.of(task)(tiles[task], layout)
         logits = {task: self.heads.of(task)(pooled[task]) for task in self.heads.tasks}
         if self.diagnosis:
-            logits[self.diagnosis] = self._diagnose(pooled, lesson)
-        if lesson is None:
+            logits[self.diagnosis] = self._diagnose(pooled, targets)
+        if targets is None:
             return Output(logits, attention)
 
         terms = {}
@@ -114,20 +114,20 @@ class M3C2(BagModel):
             markers = torch.stack([pooled[task] for task in self.markers], dim=1)
             terms["label_correlation"] = label_correlation_loss(markers, self.adjacency)
         if "confidence" in self.term_weights:
-            terms |= self._confidence_terms(tiles, attention, layout, lesson.epoch)
+            terms |= self._confidence_terms(tiles, attention, layout, targets.epoch)
         return Output(logits, attention, terms)
 
-    def _diagnose(self, pooled: dict[str, Tensor], lesson: Lesson | None) -> Tensor:
+    def _diagnose(self, pooled: dict[str, Tensor], targets: Targets | None) -> Tensor:
         vectors = [
             summary(torch.cat([pooled[task] for task in tasks], dim=1))
             for summary, tasks in zip(self.summaries, self.branches, strict=True)
         ][::-1]
         mode = self.settings.modulation
         unguidable = mode != "unguided" and "histology" in self.settings.without
-        if lesson is None or len(vectors) == 1 or mode == "none" or unguidable:
+        if targets is None or len(vectors) == 1 or mode == "none" or unguidable:
             joined = torch.cat(vectors, dim=1)
         else:
-            guide = lesson.labels[self.histology[0]]
+            guide = targets.labels[self.histology[0]]
             guide = torch.zeros_like(guide) if mode == "unguided" else guide
             joined = modulate(vectors[0], vectors[1], guide, rescale=mode != "unscaled")
         return self.diagnosis_head(joined)  # type: ignore[no-any-return]

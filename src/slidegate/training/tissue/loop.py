@@ -1,4 +1,4 @@
-"""Trains a tissue classifier. Every worker of a team calls `run_job`."""
+"""Trains a tissue classifier. Every worker of a process group calls `run_job`."""
 
 import copy
 import math
@@ -11,16 +11,16 @@ from torch import Tensor
 from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
-from slidegate import progress
 from slidegate.errors import SlidegateError
 from slidegate.features.tissue import TISSUE_CARD_FILE, TISSUE_FILE, TissueCard
-from slidegate.files import atomic, file_digest, write_text
-from slidegate.hardware import best_device, has_fast_bfloat16, sent_to
 from slidegate.models.tissue import TissueClassifier
-from slidegate.threads import map_ahead
+from slidegate.runtime import progress
+from slidegate.runtime.files import atomic, file_digest, write_text
+from slidegate.runtime.hardware import best_device, has_fast_bfloat16, sent_to
+from slidegate.runtime.threads import map_ahead
 from slidegate.training.checkpoints import Checkpoint, Record
 from slidegate.training.examples import Numbers
-from slidegate.training.team import Team
+from slidegate.training.process_group import ProcessGroup
 from slidegate.training.tissue.augmentation import augmented
 from slidegate.training.tissue.job import ACTIVITY, TissueJob, TissueRecord
 from slidegate.training.tissue.pictures import decoded
@@ -32,7 +32,7 @@ def run_job(job: TissueJob) -> None:
     started, trainer = time.time(), TissueTrainer(job)
     record = trainer.fit()
     confusion = trainer.confusion("test")
-    if not trainer.team.leads:
+    if not trainer.group.is_first:
         return
     with atomic(job.model / TISSUE_FILE) as temporary:
         trainer.network.save(temporary)
@@ -59,17 +59,17 @@ class TissueTrainer:
     """Each worker holds its own share of the patches, and takes its part of every batch from it."""
 
     def __init__(self, job: TissueJob) -> None:
-        self.job, self.team, self.device = job, Team.current(), best_device()
+        self.job, self.group, self.device = job, ProcessGroup.current(), best_device()
         settings, self._classes = job.settings, len(job.classes)
         self._bfloat16 = settings.precision == "auto" and has_fast_bfloat16(self.device)
         self._training_size = int((job.patches["part"] == "train").sum())
-        self._steps = max(self._training_size // max(settings.batch_size, 2 * self.team.size), 1)
+        self._steps = max(self._training_size // max(settings.batch_size, 2 * self.group.size), 1)
 
         progress.report(ACTIVITY, 0, settings.epochs, "reading the patches")
         job.folder.mkdir(parents=True, exist_ok=True)
         self._pixels, self._labels = {}, {}
         for part, patches in job.patches.groupby("part"):
-            own = patches.iloc[self.team.share(list(range(len(patches))))]
+            own = patches.iloc[self.group.share(list(range(len(patches))))]
             self._pixels[part] = decoded(own, job.tiles, job.folder, torch.get_num_threads())
             self._labels[part] = np.searchsorted(job.classes, own["class"].to_numpy(str))
 
@@ -103,7 +103,7 @@ class TissueTrainer:
             if accuracy >= record.history[record.best_epoch]["validation/accuracy"]:
                 record.best_epoch = epoch
                 record.best_weights = copy.deepcopy(self.network.state_dict())
-            if self.team.leads:
+            if self.group.is_first:
                 checkpoint.save(record)
                 note = f"epoch {epoch + 1}, validation accuracy {accuracy:.3f}"
                 progress.report(ACTIVITY, epoch + 0.5, epochs, note)
@@ -113,7 +113,7 @@ class TissueTrainer:
     def run_epoch(self, epoch: int) -> float:
         """Return the mean loss. The randomness depends on the seed, epoch and worker alone."""
         settings = self.job.settings
-        random = np.random.default_rng([settings.seed, epoch, self.team.rank])
+        random = np.random.default_rng([settings.seed, epoch, self.group.rank])
         torch.manual_seed(int(random.integers(2**31)))
         rate = settings.learning_rate / 10 ** (epoch // settings.decay_epochs)
         self.optimiser.param_groups[0]["lr"] = rate
@@ -125,12 +125,12 @@ class TissueTrainer:
                 self._logits(augmented(images)), labels, reduction="sum"
             )
             (loss * self._steps / self._training_size).backward()
-            self.team.add_up_gradients(self.network)
+            self.group.add_up_gradients(self.network)
             self.optimiser.step()
             self.optimiser.zero_grad()
             total += loss.detach()
         self._settle_batch_norms(steps[:_SETTLING_BATCHES])
-        return float(self.team.add_up(total)) / self._training_size
+        return float(self.group.add_up(total)) / self._training_size
 
     def _settle_batch_norms(self, steps: list[Numbers]) -> None:
         """Their running statistics lag behind the weights, and are of augmented patches."""
@@ -139,7 +139,7 @@ class TissueTrainer:
                 (_scaled(images) for images, _ in self._batches("train", steps)), self.network
             )
         for buffer in filter(torch.is_floating_point, self.network.buffers()):
-            self.team.add_up(buffer).div_(self.team.size)
+            self.group.add_up(buffer).div_(self.group.size)
 
     @torch.no_grad()
     def confusion(self, part: str) -> Numbers:
@@ -150,7 +150,7 @@ class TissueTrainer:
         for images, labels in self._batches(part, [rows[n : n + size] for n in rows[::size]]):
             cells = labels * self._classes + self._logits(images).argmax(dim=1)
             counts.index_add_(0, cells, torch.ones_like(cells))
-        return self.team.add_up(counts).view(self._classes, -1).cpu().numpy()
+        return self.group.add_up(counts).view(self._classes, -1).cpu().numpy()
 
     def _logits(self, images: Tensor) -> Tensor:
         with self._autocast():

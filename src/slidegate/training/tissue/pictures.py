@@ -9,10 +9,10 @@ import pandas as pd
 from PIL import Image
 
 from slidegate.errors import InputError
+from slidegate.runtime.threads import map_ahead
 from slidegate.slides.pyramid import area_average
 from slidegate.slides.units import Rgb
 from slidegate.study.tiles import Tiles
-from slidegate.threads import map_ahead
 
 
 def read_patch(path: Path, mpp: float, tiles: Tiles) -> Rgb:

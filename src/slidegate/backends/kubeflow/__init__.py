@@ -1,0 +1,1 @@
+"""Running a compiled pipeline, on a Kubeflow server or on this machine."""

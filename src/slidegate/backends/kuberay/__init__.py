@@ -1,0 +1,1 @@
+"""Ray jobs on Kubernetes, through the KubeRay operator."""

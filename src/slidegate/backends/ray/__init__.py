@@ -1,0 +1,1 @@
+"""Work on Ray: tasks, training on several workers, and jobs."""

@@ -1,0 +1,1 @@
+"""What `predict` needs around a registered model: finding slides and writing results."""

@@ -1,0 +1,1 @@
+"""From tables and slide files to audited labels and splits, under a data version."""

@@ -1,0 +1,89 @@
+"""What a model version records: its verdict, its card, and its time as the champion."""
+
+import getpass
+import os
+import tempfile
+from datetime import UTC, datetime
+from pathlib import Path
+
+from slidegate.backends.mlflow.registry import Registry, Version
+from slidegate.backends.mlflow.store import Store
+from slidegate.errors import InputError
+
+MODEL_CARD = "model-card.md"
+_ROLLED_BACK = "rolled_back"
+_REPLACED = "replaced"
+_OF_THE_VERDICT = ("weights", "data_version", "rules", "slide_attributes", "challenged", "verdict")
+_FORCED = "**Promoted by force.** The tag `forced` gives the reason.\n\n"
+_SEE_CARD = f"\nCohorts, metrics and subgroups are in `{MODEL_CARD}`, among the model's files.\n"
+
+
+def record_version(store: Store, run_id: str) -> Version:
+    """Register a judged run's model, or bring its version up to date. The registry is locked."""
+    run, registry = store.get_run(run_id), store.registry
+    if run.experiment != store.name or "verdict" not in run.tags:
+        raise InputError(f"Run {run_id} is not a sweep of '{store.name}' that has been judged.")
+    counts = {key: value for key, value in run.tags.items() if key.startswith("models_scored.")}
+    tags = counts | {key: run.tags[key] for key in _OF_THE_VERDICT}
+    if (version := registry.version_of(run_id)) is None:
+        number, forced = registry.register(run.tags["model_uri"], run_id, tags), ""
+    else:
+        number, forced = version.number, version.tags.get("forced", "")
+        if not tags.items() <= version.tags.items():
+            # The verdict goes first and comes back last: no pass meets half-new conditions.
+            registry.tag(number, {"verdict": "none"})
+            registry.tag(number, tags)
+    with tempfile.TemporaryDirectory() as scratch:
+        card = store.download(run_id, MODEL_CARD, Path(scratch)).read_text(encoding="utf-8")
+    registry.describe(number, _FORCED * bool(forced) + card.partition("\n## Data")[0] + _SEE_CARD)
+    return next(own for own in registry.versions() if own.number == number)
+
+
+def record_promotion(
+    registry: Registry, chosen: Version, previous: Version | None, forced: str
+) -> None:
+    """Before the alias moves, so that a champion never lacks its record."""
+    replaced = str(previous.number) if previous else ""
+    what = "forced" if forced else "promoted"
+    event = _event(
+        what + f" in place of {replaced}" * bool(replaced) + f": {forced}" * bool(forced)
+    )
+    earlier = [previous, *predecessors(registry, previous)] if previous else []
+    twins = _twins(registry, chosen.tags["weights"])
+    others = [own for own in earlier if own.number not in {twin.number for twin in twins}]
+    registry.tag(chosen.number, _chain(others) | event)
+    for twin in (twin for twin in twins if twin.tags.get(_ROLLED_BACK)):
+        registry.tag(twin.number, {_ROLLED_BACK: ""})
+    if forced:
+        registry.tag(chosen.number, {"forced": forced})
+        registry.describe(chosen.number, _FORCED + chosen.description.removeprefix(_FORCED))
+
+
+def record_rollback(registry: Registry, champion: Version, earlier: list[Version]) -> None:
+    restored = earlier[0].number
+    registry.tag(champion.number, {_ROLLED_BACK: "true"} | _event(f"rolled back to {restored}"))
+    registry.tag(restored, _chain(earlier[1:]) | _event(f"restored in place of {champion.number}"))
+
+
+def predecessors(registry: Registry, champion: Version) -> list[Version]:
+    """The champions before this one, latest first, that still exist."""
+    versions = {str(version.number): version for version in registry.versions()}
+    return [versions[n] for n in champion.tags.get(_REPLACED, "").split() if n in versions]
+
+
+def was_rolled_back(registry: Registry, weights: str) -> bool:
+    """By weights: a changed sweep registers the same model as a new version."""
+    return any(own.tags.get(_ROLLED_BACK) for own in _twins(registry, weights))
+
+
+def _twins(registry: Registry, weights: str) -> list[Version]:
+    return [version for version in registry.versions() if version.tags.get("weights") == weights]
+
+
+def _chain(versions: list[Version]) -> dict[str, str]:
+    return {_REPLACED: " ".join(str(version.number) for version in versions)}
+
+
+def _event(what: str) -> dict[str, str]:
+    user = os.environ.get("MLFLOW_TRACKING_USERNAME") or getpass.getuser()
+    return {f"history.{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}": f"{user}: {what}"}

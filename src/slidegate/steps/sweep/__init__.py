@@ -1,0 +1,1 @@
+"""Training every variant, choosing the candidate, and comparing them."""

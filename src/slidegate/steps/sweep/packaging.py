@@ -1,0 +1,78 @@
+"""Turns a variant's trials into a folder that predicts on its own."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from slidegate.features.bags import StoredBag
+from slidegate.features.imports import Provenance
+from slidegate.features.tissue import TISSUE_FILE
+from slidegate.inference.card import CARD_FILE, ENCODER_FILE, REFERENCE_FILE, Card
+from slidegate.inference.familiarity import Reference, fit_reference, summary_of
+from slidegate.inference.fingerprints import Fingerprints
+from slidegate.runtime.files import key_of, write_text
+from slidegate.steps.sweep.ensembles import Ensemble
+
+_REFERENCE_PATIENTS = 500
+
+
+def package(ensemble: Ensemble, data_version: str, folder: Path) -> None:
+    features, trials = ensemble.features, ensemble.trials
+    members = [f"member-{number}.safetensors" for number in range(len(trials))]
+    for trial, member in zip(trials, members, strict=True):
+        shutil.copyfile(trial.weights, folder / member)
+    if features.extraction and features.weights and features.extraction.encoder.recipe.shareable:
+        from slidegate.features.networks import TileNetwork
+
+        TileNetwork(features.extraction.encoder.recipe, features.weights.encoder).save(
+            folder / ENCODER_FILE
+        )
+    if features.weights and features.weights.tissue:
+        shutil.copyfile(features.weights.tissue, folder / TISSUE_FILE)
+    reference, familiar_distances = _reference(ensemble)
+    reference.save(folder / REFERENCE_FILE)
+    first = trials[0].result()
+    card = Card(
+        extraction=features.extraction,
+        imported=None
+        if features.extraction
+        else Provenance.model_validate(features.store.settings()),
+        imported_limit=features.limit,
+        model=ensemble.variant.model,
+        features=first.features,
+        context=first.context,
+        members=members,
+        decider=ensemble.decider,
+        data_version=data_version,
+        seen=Fingerprints.shareable(_salt(ensemble), _used(ensemble)),
+        familiar_distances=familiar_distances,
+    )
+    write_text(folder / CARD_FILE, card.model_dump_json(indent=1))
+
+
+def fingerprints(ensemble: Ensemble) -> Fingerprints:
+    """Of every patient and slide that it was trained or tuned on, private ids included."""
+    return Fingerprints.of(_salt(ensemble), _used(ensemble))
+
+
+def _salt(ensemble: Ensemble) -> str:
+    return key_of([trial.key for trial in ensemble.trials])
+
+
+def _reference(ensemble: Ensemble) -> tuple[Reference, dict[int, float]]:
+    """From a slide each of some patients: a patient's second slide would seem too familiar."""
+    from slidegate.models.classifier import at_magnification
+
+    shuffled = _used(ensemble).sample(frac=1, random_state=0)
+    chosen = shuffled.drop_duplicates("patient_id")["slide_id"][:_REFERENCE_PATIENTS]
+    store, magnification = ensemble.features.store, ensemble.variant.model.magnification
+    bags = (at_magnification(StoredBag(store.bag(name)).load(), magnification) for name in chosen)
+    return fit_reference(np.array([summary_of(bag) for bag in bags]))
+
+
+def _used(ensemble: Ensemble) -> pd.DataFrame:
+    """The slides that any trial was trained or tuned on."""
+    used = (trial.slides[trial.slides["part"] != "test"] for trial in ensemble.trials)
+    return pd.concat(used).drop_duplicates("slide_id")

@@ -1,0 +1,197 @@
+"""Promotion in a real MLflow store, on runs that are made by hand."""
+
+import shutil
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from slidegate.backends.mlflow import registry as backend
+from slidegate.backends.mlflow.store import open_store
+from slidegate.errors import InputError, NotPassedError, SlidegateError
+from slidegate.steps.release import promote as steps
+from slidegate.steps.release.versions import MODEL_CARD, was_rolled_back
+from slidegate.study.schema import Study
+from slidegate.study.workspace import Workspace
+
+RULE = {"cohort": "b", "task": "lmp1", "metric": "auroc", "at_least": 0.7}
+COHORT = {"role": "external", "table": "t.csv", "slides": "slides"}
+STUDY = Study.model_validate(
+    {"name": "s", "labels": "lmp1", "cohorts": {"b": COHORT}, "gate": [RULE]}
+)
+
+
+class Lab:
+    def __init__(self, workspace, store):
+        self.workspace, self.store, self.registry = workspace, store, store.registry
+
+    def judged(self, verdict="pass", **changes):
+        """What the gate leaves. Returns the run."""
+        champion = self.registry.champion()
+        tags = {
+            "kind": "sweep",
+            "requested": str(time.time()),
+            "weights": uuid.uuid4().hex,
+            "verdict": verdict,
+        }
+        tags |= {"data_version": "d", "slide_attributes": "a", "rules": steps._rules_key(STUDY)}
+        tags |= {"challenged": str(champion.number) if champion else ""} | changes
+        run = self.store.create_run("sweep", tags=tags, params={}, datasets={})
+        card = self.workspace.folder / MODEL_CARD
+        card.write_text(f"# Card\n\n## Verdict: {verdict}\n\n## Data\n\nTables.")
+        self.store.log_files(run, [card])
+        model = self.store.log_model(run, card, lambda _, target: target.mkdir())
+        self.store.set_tags(run, {"model_uri": model})
+        if verdict == "pass":
+            steps.record_version(self.store, run)
+        return run
+
+    def promote(self, study=STUDY, **options):
+        return steps.promote(self.workspace, submitted=study, **options)
+
+    def rollback(self):
+        return steps.rollback(STUDY, self.workspace)
+
+    @property
+    def champion(self):
+        return self.registry.champion().number
+
+
+@pytest.fixture(scope="module")
+def empty(tmp_path_factory):
+    workspace = Workspace(tmp_path_factory.mktemp("empty"))
+    with open_store(STUDY, workspace) as store:
+        store.registry.versions()
+    return workspace.folder
+
+
+@pytest.fixture
+def lab(empty, tmp_path):
+    workspace = Workspace(shutil.copytree(empty, tmp_path / "study"))
+    with open_store(STUDY, workspace) as store:
+        lab = Lab(workspace, store)
+        lab.judged()
+        lab.promote()
+        yield lab
+
+
+def history(version):
+    return [event for key, event in sorted(version.tags.items()) if key.startswith("history.")]
+
+
+def test_a_verdict_lapses_with_the_data_the_rules_or_the_champion(lab):
+    lab.judged()
+    stricter = Study.model_validate(STUDY.model_dump() | {"gate": [RULE | {"at_least": 0.8}]})
+    with pytest.raises(NotPassedError, match="rules changed"):
+        lab.promote(stricter, version=2)
+    lab.judged(data_version="newer")
+    with pytest.raises(NotPassedError, match="data version changed"):
+        lab.promote(version=2)
+    lab.judged(challenged="")
+    with pytest.raises(NotPassedError, match="not been compared with the champion, version 1"):
+        lab.promote(version=4)
+    assert lab.champion == 1
+    assert lab.promote(version=2).previous == 1
+
+
+def test_forcing_registers_a_failed_model_and_is_recorded(lab):
+    run = lab.judged("fail")
+    with pytest.raises(NotPassedError, match="Its verdict: fail"):
+        lab.promote(run_id=run)
+    with pytest.raises(InputError, match="Give the reason"):
+        lab.promote(run_id=run, reason=" ")
+    assert len(lab.registry.versions()) == 1
+    assert "verdict is fail" in lab.promote(run_id=run, reason="The labels were wrong.").overridden
+    champion = lab.registry.champion()
+    assert (champion.number, champion.tags["verdict"]) == (2, "fail")
+    assert champion.tags["forced"].startswith("The labels were wrong.")
+    assert "forced in place of 1: The labels were wrong." in history(champion)[0]
+    assert champion.description.startswith("**Promoted by force.**")
+    assert "Verdict: fail" in champion.description
+
+
+def test_another_studys_run_cannot_be_forced_in(lab):
+    with open_store(STUDY, lab.workspace, "other") as other:
+        run = Lab(lab.workspace, other).judged()
+    with pytest.raises(InputError, match="is not a sweep of 's'"):
+        lab.promote(run_id=run, reason="Why not")
+
+
+def test_rollback_walks_back_through_the_champions(lab):
+    for _ in range(2):
+        lab.judged()
+        lab.promote()
+    lab.promote()  # Again, which must not make version 3 its own predecessor.
+    assert [lab.rollback().version, lab.rollback().version, lab.champion] == [2, 1, 1]
+    with pytest.raises(InputError, match="replaced no other"):
+        lab.rollback()
+    events = [event.partition(": ")[2] for event in history(lab.registry.versions()[1])]
+    assert events == ["promoted in place of 1", "restored in place of 3", "rolled back to 1"]
+
+
+def test_a_version_that_comes_back_makes_no_circle(lab):
+    for _ in range(2):
+        lab.judged()
+        lab.promote()
+    lab.promote(version=2, reason="It was better after all.")
+    assert [lab.rollback().version, lab.rollback().version] == [3, 1]
+
+
+def test_the_same_weights_are_one_model_under_any_number(lab):
+    for _ in range(2):
+        lab.judged(weights="same")
+        lab.promote()
+    assert (lab.champion, lab.rollback().version) == (3, 1)
+    lab.judged(weights="same")
+    assert was_rolled_back(lab.registry, "same")
+    lab.promote(version=4)
+    assert not was_rolled_back(lab.registry, "same")
+
+
+def test_a_study_that_shares_anothers_store_keeps_its_files(lab, tmp_path):
+    uri = f"sqlite:///{lab.workspace.folder / 'mlflow.db'}"
+    guest = STUDY.model_copy(update={"name": "guest", "mlflow": uri})
+    with open_store(guest, Workspace(tmp_path)) as store:
+        run = Lab(Workspace(tmp_path), store).judged()
+    with open_store(STUDY, lab.workspace) as store:
+        assert store.download(run, MODEL_CARD, tmp_path / "copy").exists()
+
+
+def test_of_several_promotions_at_once_one_wins(lab, monkeypatch):
+    for _ in range(3):
+        lab.judged()
+    record = steps.record_promotion
+    # Between the check and the move, where a rival would slip in.
+    monkeypatch.setattr(steps, "record_promotion", lambda *a: time.sleep(0.5) or record(*a))
+
+    def attempt(version):
+        try:
+            return lab.promote(version=version).version
+        except NotPassedError:
+            return None
+
+    with ThreadPoolExecutor(3) as pool:
+        winners = list(filter(None, pool.map(attempt, [2, 3, 4])))
+    assert winners == [lab.champion]
+    assert [own.number for own in lab.registry.versions() if history(own)] == [lab.champion, 1]
+    assert not lab.registry._flags()
+
+
+def test_a_lock_that_was_left_behind_is_taken_over_and_its_holder_stopped(lab, monkeypatch):
+    monkeypatch.setattr(backend, "_SECONDS_UNTIL_ABANDONED", 0.3)
+    lab.judged()
+    with lab.registry.locked() as stalled_crown:
+        assert lab.promote(version=2).version == 2
+        with pytest.raises(SlidegateError, match="another command took over"):
+            stalled_crown(1)
+    assert lab.champion == 2
+
+
+def test_a_moved_study_keeps_its_files(lab, tmp_path):
+    moved = Workspace(lab.workspace.folder.rename(tmp_path / "moved here"))
+    with open_store(STUDY, moved) as store:
+        champion = store.registry.champion()
+        assert store.download(champion.run_id, MODEL_CARD, tmp_path).exists()
+        Lab(moved, store).judged()
+    assert not lab.workspace.folder.exists()

@@ -1,0 +1,106 @@
+"""Decisions that the steps make, without starting Ray or MLflow."""
+
+import errno
+import shutil
+from pathlib import PurePosixPath
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slidegate.backends.ray.cluster import Cluster, WorkerError, _plain
+from slidegate.cluster.relay import explained
+from slidegate.errors import SlidegateError
+from slidegate.features.store import Entry
+from slidegate.slides.formats import find_slides, slide_files
+from slidegate.steps.data.sources import _group_into_slides
+from slidegate.steps.embed import embed as embedding
+from slidegate.steps.sweep.packaging import fingerprints
+from slidegate.study.workspace import Workspace
+from tests.support.slides import tissue, write_dicom
+
+
+def jobs_of(sizes):
+    return [SimpleNamespace(slide_id=str(n), size=size) for n, size in enumerate(sizes)]
+
+
+@given(st.lists(st.integers(0, 5 * 10**9), min_size=1, max_size=200), st.integers(1, 32))
+def test_every_slide_is_in_one_chunk(sizes, workers):
+    chunks = list(embedding._chunks(jobs_of(sizes), workers))
+    assert sorted(int(job.slide_id) for chunk in chunks for job in chunk) == list(range(len(sizes)))
+
+
+def test_a_slide_that_crashes_its_worker_fails_alone():
+    class CrashesOnSlide3(Cluster):
+        def spread(self, function, chunks, **_):
+            for chunk in chunks:
+                entries = [[Entry(slide_id=job.slide_id, status="ok")] for job in chunk]
+                crashed = any(job.slide_id == "3" for job in chunk)
+                yield chunk, WorkerError("The worker died.") if crashed else entries
+
+    sets = (SimpleNamespace(extraction=True, store=SimpleNamespace(describe=lambda _: None)),)
+    entries = embedding._embed(sets, jobs_of([1] * 30), lambda: CrashesOnSlide3(1, 0, 1))
+    statuses = {entry.slide_id: entry.status for (entry,) in entries}
+    assert statuses == {str(n): "ok" for n in range(30)} | {"3": "unreadable"}
+
+
+def test_a_patient_or_a_renamed_copy_that_was_tuned_on_is_a_leak():
+    def slides(*rows):
+        return pd.DataFrame(rows, columns=["patient_id", "slide_id", "slide_checksum", "part"])
+
+    used = slides(
+        ("P1", "a", "sum-a", "train"),
+        ("P2", "b", "sum-b", "validation"),
+        ("P3", "c", "sum-c", "test"),
+    )
+    candidate = SimpleNamespace(trials=[SimpleNamespace(key="k", slides=used)])
+    external = slides(
+        ("p-01", "respelt", "sum-x", ""),
+        ("P8", "renamed", "sum-b", ""),
+        ("P8", "the same patient's other", "sum-y", ""),
+        ("P3", "only tested on", "sum-c", ""),
+        ("P9", "no file", "", ""),
+    )
+    assert list(fingerprints(candidate).covers(external)) == [True, True, True, False, False]
+
+
+def test_a_buckets_objects_group_into_slides_as_a_folders_files_do(tmp_path):
+    keys = [
+        "a.svs",
+        "x/b.1.ndpi",
+        "d.mrxs",
+        "d/Index.dat",
+        ".hidden/e.svs",
+        "notes.txt",
+    ]
+    for key in keys:
+        (tmp_path / key).parent.mkdir(exist_ok=True)
+        (tmp_path / key).touch()
+    write_dicom(tmp_path / "c", tissue(512, 512), 0.5)
+    keys += [f"c/{file.name}" for file in (tmp_path / "c").iterdir()]
+    local = {
+        str(slide.relative_to(tmp_path)): {
+            str(file.relative_to(tmp_path)) for file in slide_files(slide)
+        }
+        for slide in find_slides(tmp_path)
+    }
+    grouped = _group_into_slides([PurePosixPath(key) for key in keys])
+    assert {slide: set(map(str, files)) for slide, files in grouped.items()} == local
+    assert len(local) == 4
+
+
+def test_a_full_disk_is_named_whatever_error_it_caused(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=4096))
+    with pytest.raises(SlidegateError, match="No space left"), explained(Workspace(tmp_path)):
+        raise SlidegateError("The embed stage failed.")
+
+
+def test_a_worker_that_cannot_write_is_no_slides_fault():
+    def raised(cause):
+        return _plain(SimpleNamespace(cause=cause))
+
+    assert type(raised(OSError(errno.ENOSPC, ""))) is SlidegateError
+    assert type(raised(RuntimeError("CUDA out of memory"))) is SlidegateError
+    assert type(raised(ValueError("an odd tile"))) is WorkerError
