@@ -55,6 +55,7 @@ lint: install
 
 docs: install
 	$(BIN)/python tools/study_reference.py > docs/study.md
+	$(BIN)/python tools/dvc_stages.py > src/slidegate/study/stages.yaml
 
 lock:
 	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \

@@ -1,6 +1,7 @@
-"""A component for each step. `study` is the study's folder.
+"""A Kubeflow component for each row of the table of steps. `study` is the study's folder.
 
-KFP copies only a function's own source into its container, hence the imports inside.
+Each runs its step, then fills the artifacts that Kubeflow's UI shows. KFP copies only a function's
+own source into its container, hence the imports inside.
 """
 
 from kfp import dsl
@@ -14,52 +15,46 @@ def version_data(study: str, run_id: str) -> str:
     """Takes a folder, or the s3:// address of a submission. Returns the folder."""
     from slidegate.cluster import hosting
 
-    return hosting.begin(study, run_id)
+    hosting.perform("version", folder := hosting.begin(study, run_id))
+    return folder
 
 
 @component
 def validate_labels(study: str, audit: dsl.Output[dsl.HTML]) -> None:
     from slidegate.cluster import artifacts, hosting
-    from slidegate.steps.data import old as data
 
     with artifacts.showing_audit(study, audit.path):
-        hosting.call(data.validate, study)
+        hosting.perform("validate", study)
 
 
 @component
-def split_patients(study: str) -> str:
-    """Returns the data version."""
+def split_patients(study: str) -> None:
     from slidegate.cluster import hosting
-    from slidegate.steps.data import old as data
 
-    return hosting.call(data.split, study).data_version
+    hosting.perform("split", study)
 
 
 @component
 def train_tissue(study: str, mlflow_run: dsl.Output[dsl.Markdown]) -> None:
     from slidegate.cluster import artifacts, hosting
-    from slidegate.steps.embed import tissue
 
-    hosting.call_on_ray(tissue.train_classifier, study)
+    hosting.perform("tissue", study)
     artifacts.show_classifier(study, mlflow_run.path)
 
 
 @component
 def embed_slides(study: str) -> None:
     from slidegate.cluster import hosting
-    from slidegate.steps.data import old as data
 
-    hosting.call_on_ray(data.embed, study)
+    hosting.perform("embed", study)
 
 
 @component
-def train_variants(study: str, mlflow_run: dsl.Output[dsl.Markdown]) -> str:
-    """Returns the id of the MLflow run."""
+def train_variants(study: str, mlflow_run: dsl.Output[dsl.Markdown]) -> None:
     from slidegate.cluster import artifacts, hosting
-    from slidegate.steps.sweep import train
 
-    hosting.call_on_ray(train.train, study)
-    return artifacts.show_sweep(study, mlflow_run.path).run_id
+    hosting.perform("train", study)
+    artifacts.show_sweep(study, mlflow_run.path)
 
 
 @component
@@ -67,26 +62,36 @@ def compare_variants(
     study: str, report: dsl.Output[dsl.HTML], metrics: dsl.Output[dsl.Metrics]
 ) -> None:
     from slidegate.cluster import artifacts, hosting
-    from slidegate.steps import compare
 
-    comparison = hosting.call(compare.compare, study)
-    artifacts.show_comparison(comparison, report.path, metrics.log_metric)
+    hosting.perform("compare", study)
+    artifacts.show_comparison(study, report.path, metrics.log_metric)
 
 
 @component
 def gate_candidate(study: str, verdict: dsl.Output[dsl.Markdown]) -> bool:
     """Returns whether to promote without waiting for a person."""
     from slidegate.cluster import artifacts, hosting
-    from slidegate.steps.release import gate
 
-    result = hosting.call(gate.gate, study)
-    artifacts.show_verdict(result, verdict.path)
-    return result.promote_now
+    hosting.perform("gate", study)
+    artifacts.show_verdict(study, verdict.path)
+    return hosting.may_promote(study)
 
 
 @component
-def promote_candidate(study: str, run_id: str) -> None:
+def promote_candidate(study: str) -> None:
     from slidegate.cluster import hosting
-    from slidegate.steps.release import promote
 
-    hosting.call(promote.promote, study, run_id=run_id)
+    hosting.perform("promote", study)
+
+
+COMPONENTS = {
+    "version": version_data,
+    "validate": validate_labels,
+    "split": split_patients,
+    "tissue": train_tissue,
+    "embed": embed_slides,
+    "train": train_variants,
+    "compare": compare_variants,
+    "gate": gate_candidate,
+    "promote": promote_candidate,
+}

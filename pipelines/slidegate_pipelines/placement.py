@@ -1,32 +1,18 @@
-"""What a task's pod needs on a cluster. None asks for a GPU: Ray's pods do."""
+"""What a task's pod needs on a cluster."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from slidegate.runtime.privacy import SWITCHES
+from slidegate.steps.table import SCORING, Step
 from slidegate.study.cluster import Cluster
 
 _RETRIES = 2
 
 
-@dataclass(frozen=True)
-class Size:
-    cpus: int
-    memory_gb: int
-    hours: int | None
-    """None for a pod that waits for a Ray job."""
-
-
-HASHING = Size(cpus=4, memory_gb=4, hours=96)
-AUDITING = Size(cpus=1, memory_gb=4, hours=2)
-WAITING = Size(cpus=1, memory_gb=4, hours=None)
-SCORING = Size(cpus=4, memory_gb=16, hours=24)
-SMALL = Size(cpus=1, memory_gb=2, hours=1)
-
-
-def place(task: Any, size: Size, cluster: Cluster) -> None:
+def place(task: Any, step: Step, cluster: Cluster) -> None:
     from kfp import kubernetes
 
+    size = step.pod
     task.set_container_image(cluster.image)
     if cluster.image_pull_secret:
         kubernetes.set_image_pull_secrets(task, [cluster.image_pull_secret])
@@ -42,9 +28,9 @@ def place(task: Any, size: Size, cluster: Cluster) -> None:
         (cluster.mlflow.secret, ["MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD"]),
         (cluster.s3.secret, ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]),
     ]
-    if size is WAITING:
+    if step.needs_ray:
         secrets.append((cluster.ray.secret, ["RAY_AUTH_TOKEN"]))
-    if size in (WAITING, SCORING):  # The gate loads the champion's encoder.
+    if step.needs_ray or size is SCORING:  # The gate loads the champion's encoder.
         secrets.append((cluster.hub_secret, ["HF_TOKEN"]))
     for secret, keys in secrets:
         if secret:

@@ -1,23 +1,42 @@
-"""Slidegate in a notebook: open a study, embed a slide, load a model, and predict."""
+"""Slidegate in a notebook: run a study and read its results, load a model, and predict."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import copy
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike, fspath
 from pathlib import Path
-from typing import TYPE_CHECKING
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Literal
 
+import pandas as pd
 from pydantic import ValidationError
 
 from slidegate.backends.pyfunc import mlflow_settings_kept
+from slidegate.backends.ray.session import RayOnDemand
+from slidegate.cohorts.manifest import Checksums
 from slidegate.errors import InputError
+from slidegate.evaluation.verdict import Verdict
 from slidegate.features.bags import Features
 from slidegate.inference.card import Card
 from slidegate.predicting.open_model import OpenModel, Options, Tables
+from slidegate.runtime.display import showing_progress
 from slidegate.runtime.privacy import SWITCHES, environment
+from slidegate.runtime.progress import SILENT
 from slidegate.slides.units import Integers
+from slidegate.steps import frames, outcomes
+from slidegate.steps.context import Context, claimed, open_context
+from slidegate.steps.data.dvc_versions import restore
 from slidegate.steps.embed.feature_sets import feature_sets
-from slidegate.study.base import problems_of
+from slidegate.steps.preview import Plan, current, plan_run
+from slidegate.steps.release.results import Evaluation, GateResult, Promotion
+from slidegate.steps.results import Downloads, RunResult
+from slidegate.steps.status import Status, status
+from slidegate.steps.walk import run_through
+from slidegate.study.base import Section, problems_of
 from slidegate.study.loading import load_study
 from slidegate.study.schema import FULL
 from slidegate.study.workspace import Workspace
@@ -26,11 +45,13 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from slidegate.features.extractor import Extractor
+    from slidegate.steps.clean import Cleaning
     from slidegate.training.arrays import FittedModel
 
 __all__ = ["Embedding", "Model", "Study", "Tables", "fit_bags", "load_model", "open_study"]
 
 Location = str | PathLike[str]
+_DOWNLOADS = 4
 
 
 @dataclass(frozen=True)
@@ -55,6 +76,8 @@ class Model:
         self._opened = opened
         self.uri: str = opened.uri
         self.card: Card = opened.card
+        if opened.warning:
+            warnings.warn(opened.warning, stacklevel=3)
 
     def predict(
         self,
@@ -85,18 +108,120 @@ class Model:
 
 
 class Study:
+    """A study's folder, with its settings as they were when it was opened."""
+
     def __init__(self, location: Location, overrides: Iterable[str] = ()) -> None:
-        self._workspace = Workspace.at(fspath(location))
+        self._workspace, self._restored = Workspace.at(fspath(location)), False
         self.folder: Path = self._workspace.folder
         self.settings = load_study(self._workspace.study_file, list(overrides))
 
+    def run(self) -> RunResult:
+        """Bring every step up to date. A candidate that fails the gate raises nothing."""
+        with self._working() as context:
+            return outcomes.run_all(context, restored=self._restored)
+
+    def step(self, name: str) -> Section:
+        """Run validate, split, tissue, embed, train, compare or gate, after what it needs."""
+        with self._working() as context:
+            return outcomes.run_step(name, context, restored=self._restored)
+
+    def plan(self) -> Plan:
+        """Return what `run` would redo in each step, and why. Nothing is changed."""
+        with _contained():
+            return plan_run(self.settings, self._workspace)
+
+    def status(self) -> Status:
+        """Return that plan, with the sweeps, the versions, the champion and the use of the disk."""
+        with _contained():
+            return status(self.settings, self._workspace)
+
+    def labels(self) -> pd.DataFrame:
+        """Return a row per slide: its cohort, its ids, and its class in each task."""
+        with self._reading("validate") as context:
+            return frames.labels(context)
+
+    def splits(self) -> pd.DataFrame:
+        """Return a row per fold and internal patient, with the `part` that they are in."""
+        with self._reading("split") as context:
+            return frames.splits(context)
+
+    def bags(self) -> pd.DataFrame:
+        """Return a row per feature set and slide, with its `status` and the `path` of its bag."""
+        with self._reading("embed") as context:
+            return frames.bags(context)
+
+    def predictions(self, level: Literal["patient", "slide"] = "patient") -> pd.DataFrame:
+        """Return each variant's classes and probabilities, beside the truth."""
+        with self._reading("compare") as context:
+            return frames.predictions(context, level)
+
+    def metrics(self) -> pd.DataFrame:
+        """Return a row per cohort, variant, task and metric, with its 95% interval."""
+        with self._reading("compare") as context:
+            return frames.metrics(context)
+
+    def verdict(self) -> Verdict:
+        """Return the gate's `outcome`, and its finding on each of the `rules`."""
+        with self._reading("gate") as context:
+            return GateResult.read(context.workspace).verdict
+
+    def promote(
+        self, *, version: int | None = None, run_id: str | None = None, force: str | None = None
+    ) -> Promotion:
+        """Make a version the champion. `force` is a reason to do so whatever the gate says."""
+        with self._working() as context:
+            from slidegate.steps.release.promote import promote
+
+            run_through("split", context, restored=self._restored)
+            return promote(
+                self.settings, self._workspace, version=version, run_id=run_id, reason=force
+            )
+
+    def rollback(self) -> Promotion:
+        """Restore the champion before this one."""
+        with _contained():
+            from slidegate.steps.release.promote import rollback
+
+            return rollback(self.settings, self._workspace)
+
+    def evaluate(self, model: Location | None = None) -> Evaluation:
+        """Score a frozen model, by default the champion, on the study's cohorts."""
+        with self._working() as context:
+            from slidegate.steps.release.evaluate import evaluate
+
+            return evaluate(None if model is None else fspath(model), context)
+
+    def restore(self, run_id: str) -> "Study":
+        """Bring back a run's data version. Returns the study as `--restored` sees it."""
+        with self._working() as context:
+            restore(run_id, context)
+        restored = copy.copy(self)
+        restored._restored = True
+        return restored
+
+    def fetch(
+        self, *, cohort: str | None = None, limit: int | None = None, dry_run: bool = False
+    ) -> Downloads:
+        """Download the slides that the tables list, and the tissue patches."""
+        from slidegate.steps.data.fetch import fetch
+
+        with self._working() as context:
+            return fetch(context, only=cohort, limit=limit, dry_run=dry_run, workers=_DOWNLOADS)
+
+    def clean(self, *, dry_run: bool = False) -> "Cleaning":
+        """Free what no current setting and no registered version needs."""
+        with _contained(), nullcontext() if dry_run else claimed(self.settings, self._workspace):
+            from slidegate.steps.clean import clean
+
+            return clean(self.settings, self._workspace, dry_run=dry_run)
+
     def champion(self) -> Model:
+        """Load the study's champion."""
         return self.model(None)
 
-    @environment(SWITCHES)
     def model(self, uri: str | None) -> Model:
         """Load a model from the study's MLflow store, such as "models:/glioma/2"."""
-        with mlflow_settings_kept():
+        with _contained():
             return Model(OpenModel.of_study(self.settings, self._workspace, uri))
 
     @environment(SWITCHES)
@@ -121,10 +246,31 @@ class Study:
     def _extractor(self) -> "Extractor":
         from slidegate.features.extractor import Extractor
 
-        features = feature_sets(self.settings, self._workspace)[FULL]
+        with TemporaryDirectory() as scratch:
+            checksums = Checksums(Path(scratch, "checksums"))
+            context = Context(self.settings, self._workspace, SILENT, RayOnDemand(), checksums)
+            features = feature_sets(context)[FULL]
         if features.extraction is None or features.weights is None:
             raise InputError(f"'{self.settings.name}' imports its features, so it embeds nothing.")
         return Extractor(features.extraction, features.weights)
+
+    @contextmanager
+    def _working(self) -> Iterator[Context]:
+        with (
+            _contained(),
+            claimed(self.settings, self._workspace),
+            showing_progress(sys.stderr, self._workspace.state) as progress,
+            open_context(self.settings, self._workspace, progress) as context,
+        ):
+            yield context
+
+    @contextmanager
+    def _reading(self, step: str) -> Iterator[Context]:
+        with (
+            _contained(),
+            current(step, self.settings, self._workspace, restored=self._restored) as context,
+        ):
+            yield context
 
 
 def open_study(location: Location, *overrides: str) -> Study:
@@ -157,6 +303,13 @@ def fit_bags(
         return arrays.fit(bags, labels, arrays.Settings.model_validate(settings))
     except ValidationError as error:
         raise InputError("\n".join(problems_of(error))) from None
+
+
+@contextmanager
+def _contained() -> Iterator[None]:
+    """Call out to no one, and leave the caller's environment and MLflow settings as they were."""
+    with environment(SWITCHES), mlflow_settings_kept():
+        yield
 
 
 def _path(location: Location | None) -> Path | None:

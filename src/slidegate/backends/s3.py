@@ -113,6 +113,11 @@ class SlideCache:
             os.utime(entry, ns=(now, now))
             yield entry / "files"
 
+    def empty(self) -> None:
+        """Delete every slide that no process is reading."""
+        with _locked(self.folder / "reserving", fcntl.LOCK_EX):
+            self._make_room(self.max_bytes)
+
     def _reserve(self, entry: Path, size: int, in_use: ExitStack) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         while True:

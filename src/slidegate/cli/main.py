@@ -1,8 +1,10 @@
 """The `slidegate` command. Imports wait until a command needs them, so that help is instant."""
 
+from typing import Annotated
+
 import typer
 
-from slidegate.cli.commands import cluster, predictions, registry, steps, studies
+from slidegate.cli.commands import cluster, predictions, registry, steps, studies, upkeep
 
 app = typer.Typer(
     help="Train whole-slide models, and promote only those that hold up on an external cohort.",
@@ -13,5 +15,26 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for group in (studies, steps, cluster, registry, predictions):
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"slidegate {version('slidegate')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
+for group in (studies, steps, upkeep, cluster, registry, predictions):
     app.add_typer(group.app)

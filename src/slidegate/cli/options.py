@@ -20,3 +20,7 @@ Cluster = Annotated[
 Restored = Annotated[
     bool, typer.Option("--restored", help="Use the data that `restore` brought back, as it is.")
 ]
+KubeflowRun = Annotated[
+    str | None, typer.Option("--run", help="A Kubeflow run. Default: the study's newest.")
+]
+Wait = Annotated[bool, typer.Option("--wait", help="Follow the run on the cluster until it ends.")]

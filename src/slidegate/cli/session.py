@@ -8,47 +8,56 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import typer
-from filelock import FileLock, Timeout
 
 from slidegate.cli.printing import kubeflow, registry, steps  # noqa: F401
-from slidegate.cli.printing.console import show
-from slidegate.cli.terminal import showing_progress
-from slidegate.cluster.relay import explained
+from slidegate.cli.printing.console import Invocation, advise, show
 from slidegate.errors import INTERRUPTED, AuditError, SlidegateError, remedy_for
-from slidegate.runtime.interrupts import COMMAND_VARIABLE, exit_quickly, interrupt_on_sigterm
+from slidegate.runtime.display import showing_progress
+from slidegate.runtime.failures import explained
+from slidegate.runtime.interrupts import collect_garbage_seldom, interrupt_on_sigterm
+from slidegate.runtime.logs import output_to
 from slidegate.runtime.privacy import stay_private
+from slidegate.runtime.progress import Progress
+from slidegate.steps.context import Context, claimed, open_context
 from slidegate.steps.results import AuditResult
-from slidegate.steps.stages import OVERRIDES_VARIABLE
 from slidegate.study.base import Section
 from slidegate.study.cluster import S3_ENDPOINT_VARIABLE, Cluster, load_cluster
 from slidegate.study.ignoring import keep_out_of_git
 from slidegate.study.loading import load_study
 from slidegate.study.schema import Study
-from slidegate.study.setup import protect_users_files
 from slidegate.study.workspace import Workspace
+
+Access = Literal["exclusive", "shared", "none"]
+"""A command may write results, or only to the log beside other commands, or nothing at all."""
 
 
 @dataclass(frozen=True)
 class Session:
-    workspace: Workspace
     study: Study
-    cluster: Cluster | None = None
+    workspace: Workspace
+    progress: Progress
+    cluster: Cluster | None
+    invocation: Invocation
+    as_json: bool
+    _stack: ExitStack
 
-    def check_workers(self) -> None:
-        """Before hours of embedding, not after. A cluster is checked once it is joined."""
-        from slidegate.backends.ray.cluster import require_room, usable_cpus
+    def context(self) -> Context:
+        """What the steps are given. It lasts as long as the session."""
+        return self._stack.enter_context(open_context(self.study, self.workspace, self.progress))
 
-        if self.study.compute.address is None:
-            require_room(self.study.compute.workers, usable_cpus())
+    def finish(self, result: Section) -> None:
+        """Print the result, once the session has ended, and exit with its code."""
+        finish(result, self.as_json, self.invocation)
 
 
 @contextmanager
 def reporting_failures(as_json: bool, workspace: Workspace | None = None) -> Iterator[None]:
     stay_private()
     interrupt_on_sigterm()
-    exit_quickly()
+    collect_garbage_seldom()
     try:
         yield
     except KeyboardInterrupt:
@@ -78,38 +87,39 @@ def session(
     overrides: list[str] | None,
     as_json: bool,
     *,
-    writes: bool = True,
+    access: Access = "exclusive",
     cluster: Path | None = None,
 ) -> Iterator[Session]:
     """With a cluster file, the study's runs and models are on that cluster's MLflow."""
     workspace, overrides = Workspace.at(path), list(overrides or [])
+    invocation = Invocation(workspace.folder, overrides, cluster)
     with reporting_failures(as_json, workspace), ExitStack() as stack:
         settings = load_cluster(cluster) if cluster else None
         if settings:
-            overrides.append(f"mlflow={json.dumps(settings.mlflow.url)}")
+            overrides = [*overrides, f"mlflow={json.dumps(settings.mlflow.url)}"]
             os.environ[S3_ENDPOINT_VARIABLE] = settings.s3.url
         study = load_study(workspace.study_file, overrides)
-        os.environ[OVERRIDES_VARIABLE] = json.dumps(overrides)
-        os.environ[COMMAND_VARIABLE] = str(os.getpid())
-        if writes:
-            protect_users_files(study, workspace)
-            try:
-                stack.enter_context(FileLock(workspace.state / "lock", timeout=0))
-            except Timeout:
-                raise SlidegateError(f"Another command is working in {workspace.folder}.") from None
-        log = workspace.log
-        if os.access(workspace.folder, os.W_OK):
-            keep_out_of_git(study, workspace)
-        else:  # A colleague's study can still predict.
-            log = Path(stack.enter_context(tempfile.TemporaryDirectory()), log.name)
-        stack.enter_context(showing_progress(log))
-        stack.enter_context(explained(workspace))
-        yield Session(workspace, study, settings)
+        log, events = workspace.log, workspace.state
+        if access == "exclusive":
+            stack.enter_context(claimed(study, workspace))
+        else:
+            events = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            if access == "shared" and os.access(workspace.folder, os.W_OK):
+                keep_out_of_git(study, workspace)
+            else:  # A colleague's study can still predict.
+                log = events / log.name
+        screen = stack.enter_context(os.fdopen(os.dup(2), "w"))
+        stack.enter_context(output_to(log, " ".join(["slidegate", *sys.argv[1:2]])))
+        progress = stack.enter_context(showing_progress(screen, events))
+        stack.enter_context(explained(log))
+        yield Session(study, workspace, progress, settings, invocation, as_json, stack)
 
 
-def finish(result: Section, as_json: bool) -> None:
+def finish(result: Section, as_json: bool, invocation: Invocation | None = None) -> None:
     if as_json:
         print(result.model_dump_json(indent=1))
     else:
         show(result)
+        if invocation:
+            advise(result, invocation)
     raise typer.Exit(getattr(result, "exit_code", 0))

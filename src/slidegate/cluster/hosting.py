@@ -1,50 +1,39 @@
-"""How a component calls its step: plainly on this machine, with more around it in a pod."""
+"""How a Kubeflow component runs its step: in a pod, or in a rehearsal on this machine."""
 
-from collections.abc import Callable
-from typing import Concatenate, ParamSpec, TypeVar
-
-from slidegate.cluster import relay
+from slidegate.backends.mlflow.tracked import read_tracked
+from slidegate.cluster import pods, ray_launch, shared_stores
+from slidegate.cluster.rehearsal import Rehearsal, rehearsing
+from slidegate.cluster.submission import Submission
+from slidegate.steps.release.results import GateResult
+from slidegate.steps.table import STEPS
+from slidegate.steps.walk import run_steps
 from slidegate.study.cohort import is_s3
 from slidegate.study.workspace import Workspace
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
 
 def begin(study: str, run_id: str) -> str:
-    """Version the data of a folder or a submission, and return the folder for the later steps."""
-    from slidegate.steps.data import old as data
-
-    if not is_s3(study):
-        relay.call(data.version_data, study)
-        return study
-    from slidegate.cluster import pods, shared_stores
-
-    workspace = pods.receive(study, run_id)
-    with pods.attending(workspace, "version_data"), shared_stores.known_checksums(workspace):
-        data.version_data(workspace)
-    return str(workspace.folder)
+    """Return the folder in which the steps work. A submission's s3:// address gets a new one."""
+    return str(pods.receive(study, run_id).folder) if is_s3(study) else study
 
 
-def call(
-    step: Callable[Concatenate[Workspace, P], R], study: str, *args: P.args, **kwargs: P.kwargs
-) -> R:
-    workspace = Workspace.at(study)
+def perform(name: str, folder: str) -> None:
+    """Bring the named step up to date."""
+    step, workspace = STEPS[name], Workspace.at(folder)
     if not workspace.submission.exists():
-        return relay.call(step, study, *args, **kwargs)
-    from slidegate.cluster import pods
-
-    with pods.attending(workspace, step.__name__):
-        return step(workspace, *args, **kwargs)
-
-
-def call_on_ray(step: Callable[[Workspace], object], study: str) -> None:
-    """For a step that uses `ray_cluster`. In a pod, it goes to the GPUs as a Ray job."""
-    workspace = Workspace.at(study)
-    if not workspace.submission.exists():
-        relay.call(step, study)
+        with rehearsing(workspace) as context:
+            run_steps([step], context)
         return
-    from slidegate.cluster import pods, ray_launch
+    with pods.reporting(workspace, name) as context:
+        if step.needs_ray:
+            ray_launch.launch(step, context)
+        else:
+            with shared_stores.known_checksums(workspace):
+                run_steps([step], context)
 
-    with pods.attending(workspace, step.__name__):
-        ray_launch.launch(step, workspace)
+
+def may_promote(folder: str) -> bool:
+    """Whether the candidate has passed, and need not wait for a person."""
+    workspace = Workspace.at(folder)
+    handed = (Submission if workspace.submission.exists() else Rehearsal).read(workspace)
+    tracked = read_tracked(handed.study, workspace)
+    return GateResult.read(workspace).as_things_stand(tracked, handed.study).promote_now

@@ -11,18 +11,21 @@ from typing import Any, BinaryIO
 import yaml
 
 from slidegate.backends import s3
-from slidegate.backends.ray.cluster import ALONE_VARIABLE
-from slidegate.cluster import relay, shared_stores
+from slidegate.backends.ray.session import RayOnDemand
+from slidegate.cluster import shared_stores
 from slidegate.cluster.journal import Journal
 from slidegate.cluster.submission import Submission
 from slidegate.errors import AuditError, InputError, NotPassedError, SlidegateError
+from slidegate.runtime.failures import explained
 from slidegate.runtime.files import write_text
 from slidegate.runtime.interrupts import interrupt_on_sigterm
 from slidegate.runtime.logs import output_to
-from slidegate.runtime.progress import EVENTS_VARIABLE
+from slidegate.runtime.progress import Progress
+from slidegate.steps.context import Context, open_context
 from slidegate.steps.release.results import GateResult
 from slidegate.steps.results import AuditResult
 from slidegate.study.schema import Study
+from slidegate.study.setup import protect_users_files
 from slidegate.study.workspace import Workspace
 
 _LOG_BYTES = 200_000
@@ -40,7 +43,7 @@ def receive(address: str, run_id: str) -> Workspace:
         for table in submission.tables:
             s3.fetch_object(f"{address}/{table}", workspace.locate(table))
         write_study(submission.study, workspace)
-        write_text(workspace.kubeflow_link, submission.cluster.run_link(run_id))
+        protect_users_files(submission.study, workspace)
         submission.write(workspace)
     except (SlidegateError, OSError) as error:
         failure = Journal(
@@ -57,22 +60,36 @@ def write_study(study: Study, workspace: Workspace) -> None:
 
 
 @contextmanager
-def attending(workspace: Workspace, step: str) -> Iterator[None]:
+def context_of(workspace: Workspace, progress: Progress, *, on_ray: bool) -> Iterator[Context]:
+    """Yield the context of a submitted run. `on_ray` says that this process is a Ray job's."""
+    submission = Submission.read(workspace)
+    tags = {"kubeflow_run": submission.cluster.run_link(workspace.folder.name)}
+    # A pod cannot reach the study's Ray cluster, so it does leftover work on a Ray of its own.
+    ray = None if on_ray else RayOnDemand()
+    with open_context(submission.study, workspace, progress, ray=ray, tags=tags) as context:
+        yield context
+
+
+@contextmanager
+def reporting(workspace: Workspace, step: str) -> Iterator[Context]:
     """Keep the journal while a step runs. Bad input is final: a retry repeats it at once."""
     interrupt_on_sigterm()
     logging.getLogger("botocore").setLevel(logging.WARNING)  # KFP has asked for every detail.
-    os.environ[ALONE_VARIABLE] = "1"  # The gate tries a champion's unreadable slides again.
     earlier = Journal.read(workspace) if Journal.path(workspace).exists() else Journal()
     if earlier.exit_code in _FINAL:
         _post(earlier, workspace)
         raise _FINAL[earlier.exit_code](earlier.error)
     outcome: dict[str, Any] = {}
     with os.fdopen(os.dup(1), "wb") as screen:
-        keeper = _Keeper(workspace, step, earlier.events, screen)
-        keeper.start()
+        writer = _JournalWriter(workspace, step, earlier.events, screen)
+        writer.start()
         try:
-            with output_to(workspace.log, step), relay.explained(workspace):
-                yield
+            with (
+                output_to(workspace.log, step),
+                explained(workspace.log),
+                context_of(workspace, writer.progress, on_ray=False) as context,
+            ):
+                yield context
         except KeyboardInterrupt:
             outcome = {"error": "It was cancelled, evicted or out of time.", "exit_code": 1}
             raise
@@ -83,16 +100,16 @@ def attending(workspace: Workspace, step: str) -> Iterator[None]:
                 outcome |= {"audit": result.audit, "audit_page": result.report.read_text("utf-8")}
             raise
         finally:
-            keeper.ended.set()
-            keeper.join()
-            _post(keeper.journal(**outcome).write(workspace), workspace)
+            writer.ended.set()
+            writer.join()
+            _post(writer.journal(**outcome).write(workspace), workspace)
 
 
 def _post(journal: Journal, workspace: Workspace) -> None:
     journal.post(Submission.read(workspace).address, workspace.folder.name)
 
 
-class _Keeper(threading.Thread):
+class _JournalWriter(threading.Thread):
     """Repeats the log on the pod's own output, for the Kubeflow UI, and posts the progress."""
 
     def __init__(
@@ -103,7 +120,7 @@ class _Keeper(threading.Thread):
         self._events, self._events_read = dict(events), 0
         self._events_file = workspace.state / f"events-{step}.jsonl"
         self._events_file.write_bytes(b"")
-        os.environ[EVENTS_VARIABLE] = str(self._events_file)
+        self.progress = Progress(self._events_file)
         self._log = workspace.log.open("a+b")
         self.ended = threading.Event()
 
@@ -136,6 +153,6 @@ class _Keeper(threading.Thread):
             folder=str(workspace.folder),
             events=self._events,
             log=tail,
-            gate=GateResult.read(workspace) if GateResult.path(workspace).exists() else None,
+            gate=GateResult.read_if_whole(workspace),
             **outcome,
         )

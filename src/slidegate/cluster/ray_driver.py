@@ -1,29 +1,25 @@
-"""The entrypoint of a Ray job: `python -m slidegate.cluster.ray_driver MODULE:STEP FOLDER`."""
+"""The entrypoint of a Ray job: `python -m slidegate.cluster.ray_driver STEP FOLDER EVENTS`."""
 
-import json
 import os
-import pkgutil
 import signal
 import sys
 import threading
-from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from slidegate.cluster import relay, shared_stores
+from slidegate.cluster import pods, relay, shared_stores
+from slidegate.cluster.submission import Submission, release
 from slidegate.errors import InputError, SlidegateError
-from slidegate.runtime import progress
-from slidegate.runtime.files import code_version
-from slidegate.steps.data import old as data
-from slidegate.steps.sweep import train
+from slidegate.runtime.progress import Progress
+from slidegate.steps.context import Context
+from slidegate.steps.release.standing import rival_of
+from slidegate.steps.results import Sweep
+from slidegate.steps.sweep.ensembles import plan_sweep
+from slidegate.steps.sweep.scores import lacking_scores, score_all
+from slidegate.steps.table import STEPS, Step
+from slidegate.steps.walk import run_steps
 from slidegate.study.workspace import Workspace
-
-if TYPE_CHECKING:
-    from slidegate.steps.sweep.ensembles import Ensemble
-
-_SCORING = "Scoring the external cohorts"
 
 
 def pod_lock(workspace: Workspace) -> BaseFileLock:
@@ -31,17 +27,36 @@ def pod_lock(workspace: Workspace) -> BaseFileLock:
     return FileLock(workspace.state / "pod.lock")
 
 
-def work(workspace: Workspace, step: Callable[[Workspace], object]) -> None:
-    with shared_stores.turn(workspace, "work"), shared_stores.known_checksums(workspace):
-        step(workspace)
-        if step is data.embed:
+def work(step: Step, context: Context) -> None:
+    """Run a step that writes to what the study's runs share, when no other run is doing so."""
+    workspace = context.workspace
+    with shared_stores.turn(context, "work"), shared_stores.known_checksums(workspace):
+        run_steps([step], context)
+        if step is STEPS["embed"]:
             shared_stores.keep_features(workspace)
-        elif step is train.train:
-            _score_external_cohorts(workspace)
+        elif step is STEPS["train"]:
+            _prepare_the_gate(context)
 
 
-def _drive(workspace: Workspace, step: str) -> None:
-    if json.loads(workspace.code_version.read_bytes()) != code_version():
+def _prepare_the_gate(context: Context) -> None:
+    """Score the trials and embed for the champion now, because the later pods have no GPU."""
+    from slidegate.backends.mlflow.store import open_store
+    from slidegate.steps.release.champion import embed_for_champion
+
+    study, workspace, sweep = context.study, context.workspace, Sweep.read(context.workspace)
+    ensembles = [plan_sweep(context)[name] for name in sweep.models]
+    if lacking_scores(ensembles, study):
+        context.ray.cluster()
+        score_all(ensembles, context)
+        context.ray.free_gpus()
+    with open_store(study, workspace) as store:
+        if rival := rival_of(sweep.model_key, store.tracked(), study):
+            embed_for_champion(rival, store, context)
+
+
+def drive(step: Step, workspace: Workspace, progress: Progress) -> None:
+    """Do the step's work, for as long as its pod waits for it."""
+    if Submission.read(workspace).slidegate != release():
         raise InputError(
             "The Ray cluster has another Slidegate than the image. Give both the same."
         )
@@ -52,7 +67,8 @@ def _drive(workspace: Workspace, step: str) -> None:
             )
     except Timeout:
         threading.Thread(target=_end_with_pod, args=[workspace], daemon=True).start()
-    work(workspace, pkgutil.resolve_name(step))
+    with pods.context_of(workspace, progress, on_ray=True) as context:
+        work(step, context)
 
 
 def _end_with_pod(workspace: Workspace) -> None:
@@ -61,31 +77,9 @@ def _end_with_pod(workspace: Workspace) -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _score_external_cohorts(workspace: Workspace) -> None:
-    """While there are GPUs. A trial keeps its scores, which the comparison and the gate read."""
-    from slidegate.backends.ray.cluster import ray_cluster
-    from slidegate.steps.sweep.ensembles import plan_sweep
-
-    study = workspace.resolved_study()
-    ensembles = [own for own in plan_sweep(study, workspace).values() if own.finished]
-    trials = [ensemble.only(trial) for ensemble in ensembles for trial in ensemble.trials]
-    if not (external := study.named("external")):
-        return
-    progress.report(_SCORING)
-    with ray_cluster(study.compute.address, study.compute.gpus) as cluster:
-        cpus, gpus = cluster.cpus // (cluster.gpus or len(trials)), min(cluster.gpus, 1)
-        for _, error in cluster.spread(partial(_score, external), trials, cpus=cpus, gpus=gpus):
-            if error:
-                raise error
-    progress.finish(_SCORING)
-
-
-def _score(cohorts: list[str], trial: "Ensemble") -> None:
-    trial.external(cohorts)
-
-
 if __name__ == "__main__":
-    target, folder = sys.argv[1:]
+    name, folder, events = sys.argv[1:]
     if not Workspace.at(folder).submission.exists():
         sys.exit(f"The Ray cluster does not see {folder}. Mount the volume there on every node.")
-    relay.call(_drive, folder, target)
+    with relay.sending(Workspace.at(folder)):
+        drive(STEPS[name], Workspace.at(folder), Progress(Path(events)))

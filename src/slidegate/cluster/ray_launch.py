@@ -1,73 +1,57 @@
 """Sends a heavy step from its pod to Ray, and waits for it."""
 
 import os
-from collections.abc import Callable
 
 from slidegate.backends.kuberay import jobs as kuberay
 from slidegate.backends.ray import jobs as ray_jobs
 from slidegate.cluster import ray_driver, relay, shared_stores
 from slidegate.cluster.submission import Submission
-from slidegate.runtime import progress
 from slidegate.runtime.privacy import SWITCHES
-from slidegate.steps.data import old as data
-from slidegate.steps.embed import tissue
-from slidegate.steps.embed.feature_sets import feature_sets
-from slidegate.steps.embed.slide_jobs import slide_jobs
+from slidegate.steps.context import Context
+from slidegate.steps.table import STEPS, Step
 from slidegate.study.cluster import Cluster
-from slidegate.study.schema import Study
-from slidegate.study.workspace import Workspace
 
 
-def launch(step: Callable[[Workspace], object], workspace: Workspace) -> None:
+def launch(step: Step, context: Context) -> None:
+    """Run the step as a Ray job or, if it has nothing for Ray's workers to do, in this pod."""
+    workspace, progress = context.workspace, context.progress
     # Waiting here holds no GPU. The job has a lock of its own, since it can outlive this pod.
-    with shared_stores.turn(workspace, "pod"):
-        if step is data.embed:
+    with shared_stores.turn(context, "pod"):
+        if step is STEPS["embed"]:
             shared_stores.open_features(workspace)
-        if not _needs_ray(step, workspace):
-            ray_driver.work(workspace, step)
+        with shared_stores.known_checksums(workspace):
+            has_work = _has_work_for_ray(step, context)
+        if not has_work:
+            ray_driver.work(step, context)
             return
-        activity = f"Ray job: {step.__name__}"
+        activity = f"Ray job: {step.name}"
         progress.report(activity)
         with relay.receiving(workspace), ray_driver.pod_lock(workspace):
             try:
-                _run_job(step, workspace, Submission.read(workspace).cluster)
+                _run_job(step, context, Submission.read(workspace).cluster)
             finally:
                 list(workspace.state.iterdir())  # Makes NFS notice a failure that the job left.
         progress.clear(activity)
 
 
-def _needs_ray(step: Callable[[Workspace], object], workspace: Workspace) -> bool:
-    study = workspace.resolved_study()
-    if step is data.embed:
-        return _has_slides_to_embed(study, workspace)
-    return not (step is tissue.train_classifier and study.tissue and study.tissue.model)
+def _has_work_for_ray(step: Step, context: Context) -> bool:
+    """Also fetches the networks' weights, so that a gated one fails before a GPU is asked for."""
+    if step is STEPS["embed"] and context.study.imports_features:
+        return False
+    steps = [step, STEPS["compare"]] if step is STEPS["train"] else [step]  # Its job scores too.
+    return any(names for each in steps for names in each.demand(context).lacking.values())
 
 
-def _has_slides_to_embed(study: Study, workspace: Workspace) -> bool:
-    """Also fetches the encoders' weights, so that a gated one fails before a GPU is asked for."""
-    jobs, internal = slide_jobs(study, workspace), study.named("internal")
-    return any(
-        len(
-            own.store.lookup_all(
-                (j.slide_id, j.input_key, own.views if j.cohort in internal else 1) for j in jobs
-            )
-        )
-        < len(jobs)
-        for own in set(feature_sets(study, workspace).values())
-        if own.extraction
-    )
-
-
-def _run_job(step: Callable[[Workspace], object], workspace: Workspace, cluster: Cluster) -> None:
-    target, ray = f"{step.__module__}:{step.__name__}", cluster.ray
-    entrypoint = ["python", "-m", ray_driver.__name__, target, str(workspace.folder)]
-    events = {progress.EVENTS_VARIABLE: os.environ[progress.EVENTS_VARIABLE]}
-    environment, seconds = cluster.environment | SWITCHES | events, round(3600 * ray.hours)
+def _run_job(step: Step, context: Context, cluster: Cluster) -> None:
+    workspace, ray = context.workspace, cluster.ray
+    arguments = [step.name, str(workspace.folder), str(context.progress.events)]
+    entrypoint = ["python", "-m", ray_driver.__name__, *arguments]
+    environment, seconds = cluster.environment | SWITCHES, round(3600 * ray.hours)
     if ray.address:
         ray_jobs.run_job(ray.address, entrypoint, environment, seconds)
         return
     job = kuberay.RayJob(
-        name_prefix=f"slidegate-{step.__name__.replace('_', '-')}",
+        name_prefix=f"slidegate-{step.name}",
         namespace=cluster.namespace,
         image=cluster.image,
         image_pull_secrets=list(filter(None, [cluster.image_pull_secret])),

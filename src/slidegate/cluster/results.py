@@ -1,4 +1,4 @@
-"""What `submit`, `status` and `cancel` return. Light to import."""
+"""What `submit`, `status` and `cancel` return."""
 
 from pathlib import Path
 

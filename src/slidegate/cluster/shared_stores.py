@@ -15,8 +15,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from slidegate.runtime import progress
-from slidegate.runtime.files import atomic
+from slidegate.runtime.files import atomic, copy_file
+from slidegate.steps.context import Context
 from slidegate.study.cluster import Cluster
 from slidegate.study.workspace import Workspace
 
@@ -33,21 +33,20 @@ def new_workspace(cluster: Cluster, study: str, run_id: str) -> Workspace:
 @contextmanager
 def known_checksums(workspace: Workspace) -> Iterator[None]:
     """By copy, since two runs that hash at once would lock each other out of one database."""
-    own = workspace.state / "checksums.sqlite"
-    shared = _shared(workspace) / own.name
-    if shared.exists() and not own.exists():
-        _copy(shared, own)
+    ours, shared = workspace.checksums, _shared(workspace) / workspace.checksums.name
+    if shared.exists() and not ours.exists():
+        copy_file(shared, ours)
     try:
         yield
     finally:
-        if own.exists():
-            _copy(own, shared)
+        if ours.exists():
+            copy_file(ours, shared)
 
 
 @contextmanager
-def turn(workspace: Workspace, name: str) -> Iterator[None]:
+def turn(context: Context, name: str) -> Iterator[None]:
     """Wait until no other run of the study holds the lock of this name."""
-    lock = FileLock(_shared(workspace) / f"{name}.lock")
+    progress, lock = context.progress, FileLock(_shared(context.workspace) / f"{name}.lock")
     with suppress(Timeout):
         lock.acquire(timeout=0)
     if not lock.is_locked:
@@ -67,9 +66,9 @@ def open_features(workspace: Workspace) -> None:
 
 def keep_features(workspace: Workspace) -> None:
     if workspace.features.is_symlink():
-        with atomic(workspace.features) as own:
+        with atomic(workspace.features) as links:
             unfinished = shutil.ignore_patterns(".*")
-            shutil.copytree(workspace.features, own, ignore=unfinished, copy_function=os.link)
+            shutil.copytree(workspace.features, links, ignore=unfinished, copy_function=os.link)
             workspace.features.unlink()
 
 
@@ -83,8 +82,3 @@ def _link(path: Path, workspace: Workspace) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     if not path.exists():
         path.symlink_to(target)
-
-
-def _copy(source: Path, target: Path) -> None:
-    with atomic(target) as temporary:
-        shutil.copyfile(source, temporary)

@@ -42,10 +42,10 @@ class Submission(Stored):
 
     @classmethod
     def fetch(cls, address: str) -> Self:
-        sent, own = s3.read_object(f"{address}/{_FILE}"), _release()
+        sent, ours = s3.read_object(f"{address}/{_FILE}"), release()
         remedy = "Build the image from the code that you submit with."
-        if (sender := json.loads(sent).get("slidegate")) != own:
-            raise InputError(f"The image has Slidegate {own}, and you have {sender}. {remedy}")
+        if (sender := json.loads(sent).get("slidegate")) != ours:
+            raise InputError(f"The image has Slidegate {ours}, and you have {sender}. {remedy}")
         try:
             return cls.model_validate_json(sent)
         except ValidationError as error:
@@ -86,13 +86,13 @@ def prepare(
     settings = study.model_dump(mode="json")
     for key, value in changes.items():
         if key.startswith("ablations."):  # An ablation's own keys hold dots.
-            _, name, own = key.split(".", 2)
-            settings["ablations"][name][own] = value
+            _, name, setting = key.split(".", 2)
+            settings["ablations"][name][setting] = value
         else:
             settings = with_value(settings, key, value)
     name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
     return Submission(
-        slidegate=_release(),
+        slidegate=release(),
         address=f"{cluster.s3.prefix}/submissions/{study.name}/{name}",
         cluster=cluster.model_copy(update={"kubeflow": Kubeflow(url=cluster.kubeflow.url)}),
         study=Study.model_validate(settings),
@@ -100,7 +100,7 @@ def prepare(
     ), tables
 
 
-def _release() -> str:
+def release() -> str:
     """With the code's hash: an edited checkout has the number of the image that it outgrew."""
     return f"{version('slidegate')}+{code_version()[:8]}"
 
@@ -124,7 +124,9 @@ def _large_paths(study: Study) -> dict[str, str]:
             paths[f"cohorts.{name}.features.path"] = cohort.features.path
             paths[f"cohorts.{name}.features.context"] = cohort.features.context
     if tissue := study.tissue:
-        paths |= {f"tissue.patches.{n}.path": own.path for n, own in enumerate(tissue.patches)}
+        paths |= {
+            f"tissue.patches.{n}.path": source.path for n, source in enumerate(tissue.patches)
+        }
         paths["tissue.backbone.weights"] = tissue.backbone.weights
         paths["tissue.model"] = None if ":/" in (tissue.model or "") else tissue.model
     for name, overrides in study.ablations.items():

@@ -10,8 +10,8 @@ from slidegate.cluster.journal import Journal
 from slidegate.cluster.results import ClusterRun, DryRun
 from slidegate.cluster.submission import prepare
 from slidegate.errors import INTERRUPTED, InputError, SlidegateError
-from slidegate.runtime import progress
 from slidegate.runtime.files import write_text
+from slidegate.runtime.progress import Progress
 from slidegate.steps.results import AuditResult
 from slidegate.study.cluster import Cluster
 from slidegate.study.schema import Study
@@ -46,7 +46,9 @@ def status(study: Study, workspace: Workspace, cluster: Cluster, run_id: str | N
     return _described(run, Journal.fetch(run.arguments["study"], run.id), workspace, cluster)
 
 
-def wait(study: Study, workspace: Workspace, cluster: Cluster, run_id: str | None) -> ClusterRun:
+def wait(
+    study: Study, workspace: Workspace, cluster: Cluster, run_id: str | None, progress: Progress
+) -> ClusterRun:
     """Show the run's progress until it ends. Ctrl-C ends the waiting, not the run."""
     run, journal, answered = _find(study, cluster, run_id), Journal(), time.monotonic()
     progress.finish("Kubeflow run", cluster.run_link(run.id))

@@ -1,17 +1,19 @@
 """Pins each slide by its content, reading a file only when it may have changed."""
 
+import math
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 
 from slidegate.errors import InputError, SlidegateError
-from slidegate.runtime import progress
 from slidegate.runtime.files import file_digest, key_of, stamp_of
+from slidegate.runtime.progress import SILENT, Progress
 
 MANIFEST_COLUMNS = ["cohort", "slide_id", "path", "file", "size", "checksum", "version_id"]
 _READERS = 4
@@ -23,31 +25,53 @@ _SECONDS_BETWEEN_COMMITS = 1
 class Checksums:
     """Remembered MD5 sums. MD5 is what the GDC publishes and what S3 gives for a plain upload."""
 
-    def __init__(self, database: Path) -> None:
+    def __init__(
+        self, database: Path, progress: Progress = SILENT, *, most_bytes: float = math.inf
+    ) -> None:
+        """Past `most_bytes` of reading, `of` leaves files unread and makes their sums up."""
         database.parent.mkdir(parents=True, exist_ok=True)
-        self._database = database
+        self._database, self._progress, self._bytes_left = database, progress, most_bytes
+        self.unread: set[Path] = set()
 
     def of(self, paths: Iterable[Path]) -> dict[Path, str]:
+        """Return the sum of each slide file or patch, reading only those that may have changed."""
         try:
             stamps = {path: stamp_of(path) for path in paths}
-            with self._connection() as connection:
-                known = dict(connection.execute("SELECT stamp, md5 FROM files"))
-                new = {stamp: path for path, stamp in stamps.items() if stamp not in known}
-                committed = time.monotonic()
-                for stamp, md5 in _hashed(new):
-                    known[stamp] = md5
-                    connection.execute("REPLACE INTO files VALUES (?, ?)", (stamp, md5))
-                    if time.monotonic() - committed > _SECONDS_BETWEEN_COMMITS:
-                        connection.commit()
-                        committed = time.monotonic()
+            new = {stamp: path for path, stamp in stamps.items() if stamp not in self._known}
+            self._bytes_left -= sum(path.stat().st_size for path in new.values())
+            if self._bytes_left < 0:
+                self.unread.update(new.values())
+            elif new:
+                self._keep(_hashed(new, self._progress))
         except OSError as error:
             raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
-        return {path: known[stamp] for path, stamp in stamps.items()}
+        return {path: self._known.get(stamp) or key_of(stamp) for path, stamp in stamps.items()}
+
+    def of_file(self, path: Path, algorithm: str = "md5") -> str:
+        """Return the sum of one file, such as a model's weights. Small ones are simply read."""
+        if path.stat().st_size < _THREADED_BYTES:
+            return file_digest(path, algorithm)
+        if (stamp := f"{algorithm} {stamp_of(path)}") not in self._known:
+            self._keep([(stamp, file_digest(path, algorithm))])
+        return self._known[stamp]
 
     def remember(self, sums: Mapping[Path, str]) -> None:
+        self._keep((stamp_of(path), md5) for path, md5 in sums.items())
+
+    @cached_property
+    def _known(self) -> dict[str, str]:
         with self._connection() as connection:
-            rows = [(stamp_of(path), md5) for path, md5 in sums.items()]
-            connection.executemany("REPLACE INTO files VALUES (?, ?)", rows)
+            return dict(connection.execute("SELECT stamp, md5 FROM files"))
+
+    def _keep(self, sums: Iterable[tuple[str, str]]) -> None:
+        known, committed = self._known, time.monotonic()
+        with self._connection() as connection:
+            for stamp, checksum in sums:
+                known[stamp] = checksum
+                connection.execute("REPLACE INTO files VALUES (?, ?)", (stamp, checksum))
+                if time.monotonic() - committed > _SECONDS_BETWEEN_COMMITS:
+                    connection.commit()
+                    committed = time.monotonic()
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
@@ -78,7 +102,7 @@ def slide_checksums(manifest: pd.DataFrame) -> pd.Series:
     return pd.Series({slide: combined_checksum(files) for slide, files in sums.items()}, dtype=str)
 
 
-def _hashed(paths: Mapping[str, Path]) -> Iterator[tuple[str, str]]:
+def _hashed(paths: Mapping[str, Path], progress: Progress) -> Iterator[tuple[str, str]]:
     pool = ThreadPoolExecutor(_READERS)
     try:
         large = {

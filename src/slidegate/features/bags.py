@@ -87,3 +87,10 @@ class StoredBag:
             if view and name in arrays:
                 arrays[name] = arrays[f"{name}_views"][view - 1]
         return Bag.of(arrays)
+
+
+def at_magnification(bag: Bag, magnification: str) -> Bag:
+    """Keep the part of a bag that a model reads."""
+    if magnification == "both" or bag.context_features is None:
+        return bag
+    return Bag(bag.features if magnification == "high" else bag.context_features)

@@ -4,6 +4,7 @@ Presets resolve without importing torch, so that a run with nothing to embed sta
 """
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -74,21 +75,33 @@ PRESETS = {
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
-def pin_encoder(name: str, weights: Path | None = None) -> tuple[PinnedEncoder, Path]:
+class NotCachedError(SlidegateError):
+    """An encoder would have to be downloaded, and that was not allowed."""
+
+
+def pin_encoder(
+    name: str,
+    weights: Path | None = None,
+    *,
+    digest: Callable[[Path, str], str] = file_digest,
+    download: bool = True,
+) -> tuple[PinnedEncoder, Path]:
     """Resolve a name and find its weights, which are downloaded once."""
-    recipe = _recipe_of(name)
+    recipe = _recipe_of(name, download)
     if weights is None:
-        weights = published_weights(recipe)
+        weights = _hub_file(recipe.repository, *_WEIGHT_FILES, download=download)
     elif not weights.is_file():
         raise InputError(f"encoder.weights: there is no file {weights}.")
-    return PinnedEncoder(name=name, recipe=recipe, weights_sha256=file_digest(weights)), weights
+    return PinnedEncoder(
+        name=name, recipe=recipe, weights_sha256=digest(weights, "sha256")
+    ), weights
 
 
 def published_weights(recipe: Recipe) -> Path:
     return _hub_file(recipe.repository, *_WEIGHT_FILES)
 
 
-def _recipe_of(name: str) -> Recipe:
+def _recipe_of(name: str, download: bool = True) -> Recipe:
     repository = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
     for preset_name, preset in PRESETS.items():
         # A foundation model needs its preset's settings, by whichever name it is asked for.
@@ -97,7 +110,7 @@ def _recipe_of(name: str) -> Recipe:
             return preset
     if "/" not in repository:
         return _timm_recipe(name)
-    config = json.loads(_hub_file(repository, "config.json").read_bytes())
+    config = json.loads(_hub_file(repository, "config.json", download=download).read_bytes())
     if "architecture" in config:
         pooling = {"global_pool": config["global_pool"]} if config.get("global_pool") else {}
         published = config.get("pretrained_cfg", config)
@@ -111,7 +124,9 @@ def _recipe_of(name: str) -> Recipe:
         )
     if "model_type" not in config or "auto_map" in config:
         raise InputError(f"{repository} is not a plain timm or transformers model.")
-    processor = json.loads(_hub_file(repository, "preprocessor_config.json").read_bytes())
+    processor = json.loads(
+        _hub_file(repository, "preprocessor_config.json", download=download).read_bytes()
+    )
     return Recipe(
         repository=repository,
         library="transformers",
@@ -140,7 +155,7 @@ def _timm_recipe(name: str) -> Recipe:
     )
 
 
-def _hub_file(repository: str, *names: str) -> Path:
+def _hub_file(repository: str, *names: str, download: bool = True) -> Path:
     """Return the first of these files that the repository has. The cache is asked first."""
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
@@ -148,6 +163,8 @@ def _hub_file(repository: str, *names: str) -> Path:
         for name in names:
             if isinstance(cached := try_to_load_from_cache(repository, name), str):
                 return Path(cached)
+        if not download:
+            raise NotCachedError(f"{repository} has yet to be downloaded")
         for name in names:
             try:
                 return Path(hf_hub_download(repository, name))

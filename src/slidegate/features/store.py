@@ -3,15 +3,15 @@
 import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from slidegate.features.bags import FORMAT_VERSION, read_attributes
+from slidegate.features.bags import read_attributes
 from slidegate.features.recipes import PinnedEncoder
 from slidegate.features.tissue import TissueFilter
 from slidegate.runtime.files import key_of, write_text
-from slidegate.slides.formats import READER_VERSION
 from slidegate.study.base import Section
 from slidegate.study.tiles import Tiles
 
@@ -28,15 +28,6 @@ class Extraction(Section):
     encoder: PinnedEncoder
     precision: Literal["auto", "float32"]
     tissue: TissueFilter | None = None
-
-    @property
-    def key(self) -> str:
-        sorting = self.tissue and (
-            self.tissue.classifier.network.weights_sha256,
-            self.tissue.tumour,
-        )
-        tiles = self.tiles.model_dump()
-        return key_of(FORMAT_VERSION, READER_VERSION, tiles, self.encoder_key, sorting)
 
     @property
     def encoder_key(self) -> str:
@@ -99,8 +90,8 @@ class FeatureStore:
         stored = read_attributes(self.bag(slide_id))
         if stored and (entry := entry_of(slide_id, stored)).serves(input_key, views):
             return entry
-        if (failure := self._failure(slide_id)).exists():
-            entry = Entry.model_validate_json(failure.read_bytes())
+        with suppress(FileNotFoundError, ValueError):  # A damaged note counts as none.
+            entry = Entry.model_validate_json(self._failure(slide_id).read_bytes())
             return entry if entry.input_key == input_key else None
         return None
 
@@ -117,13 +108,13 @@ class FeatureStore:
 
     def _noted(self) -> dict[str, Entry]:
         """Of the bags that are as `note` last saw them. Opening each takes far longer."""
-        path = self.folder / _NOTES
-        notes = json.loads(path.read_bytes()) if path.exists() else {}
-        return {
-            name: Entry.model_construct(**fields)
-            for name, (stamp, fields) in notes.items()
-            if stamp == self._stamp(name)
-        }
+        with suppress(FileNotFoundError, ValueError):
+            return {
+                name: Entry.model_construct(**fields)
+                for name, (stamp, fields) in json.loads((self.folder / _NOTES).read_bytes()).items()
+                if stamp == self._stamp(name)
+            }
+        return {}
 
     def note(self, entries: Iterable[Entry]) -> None:
         bags = {entry.slide_id: entry for entry in entries if entry.status == OK}

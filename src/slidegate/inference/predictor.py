@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from slidegate.errors import InputError
-from slidegate.features.bags import Bag
+from slidegate.features.bags import Bag, at_magnification
 from slidegate.features.embedding import Embedded, SlideInput
 from slidegate.features.extractor import Extractor
 from slidegate.features.imports import import_features, require_alike
@@ -21,7 +21,7 @@ from slidegate.inference.evidence import bag_rows, tile_maps
 from slidegate.inference.familiarity import Reference, summary_of
 from slidegate.inference.places import Places, embedded_places, imported_places
 from slidegate.inference.results import Row, disagrees, failed
-from slidegate.models.classifier import Classifier, at_magnification
+from slidegate.models.classifier import Classifier
 from slidegate.models.interface import Blueprint
 from slidegate.runtime.hardware import best_device
 from slidegate.slides.maps import SlideMaps

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -29,7 +30,7 @@ _START = (
 
 
 class Crashed(SlidegateError):
-    """The process ended during a call. An unexpected exception ends it too, with a traceback."""
+    """The process died during a call."""
 
 
 class Worker:
@@ -61,7 +62,7 @@ class Worker:
             result = self._connection.recv()
         except (EOFError, ConnectionError):
             code = self._process.wait()
-            cause = f"signal {-code}" if code < 0 else "an unexpected error"
+            cause = f"signal {-code}" if code < 0 else f"exit code {code}"
             raise Crashed(f"The model's process was ended by {cause}.") from None
         except BaseException:
             self.close()  # Or its late answer would be taken for that of the next call.
@@ -85,6 +86,9 @@ def serve(descriptor: int, preload: list[str]) -> None:
             result = function(*args, **kwargs)
         except (SlidegateError, OSError) as error:
             result = error
+        except Exception as error:  # noqa: BLE001  A fault of ours, for which no slide is blamed.
+            traceback.print_exc()
+            result = SlidegateError(f"The model's process failed: {error!r}")
         connection.send(result)
 
 

@@ -10,7 +10,6 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from slidegate.features.bags import Bag
 from slidegate.models.batch import Batch
 from slidegate.models.catalogue import MODELS
 from slidegate.models.interface import BagModel, Blueprint, Output, Targets
@@ -95,10 +94,3 @@ class Classifier(nn.Module):
             replace(batch, features=features, context_features=context), targets
         )
         return output
-
-
-def at_magnification(bag: Bag, magnification: str) -> Bag:
-    """Keep the part of a bag that a model reads."""
-    if magnification == "both" or bag.context_features is None:
-        return bag
-    return Bag(bag.features if magnification == "high" else bag.context_features)

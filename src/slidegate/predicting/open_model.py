@@ -22,8 +22,8 @@ from slidegate.predicting.new_slides import NewSlide, new_slides
 from slidegate.predicting.results_folder import ResultsFolder
 from slidegate.predicting.slide_reports import SlideReport
 from slidegate.reports.slide_pages import Heading, index_page
-from slidegate.runtime import progress
 from slidegate.runtime.files import code_version, file_digest, key_of, write_text
+from slidegate.runtime.progress import SILENT, Progress
 from slidegate.steps.data.sources import slide_cache
 from slidegate.study.schema import Compute, Study
 from slidegate.study.workspace import Workspace
@@ -81,7 +81,9 @@ class OpenModel:
                 worker=worker,
             )
 
-    def predict(self, inputs: Sequence[str], options: Options) -> Tables:
+    def predict(
+        self, inputs: Sequence[str], options: Options, progress: Progress = SILENT
+    ) -> Tables:
         """With `out`, each slide is kept as it is finished, and a rerun carries on from there."""
         features = self.card.extraction is None
         if options.context and not features:
@@ -111,6 +113,17 @@ class OpenModel:
                 if out:
                     self._write(tables, out)
         return tables
+
+    @property
+    def warning(self) -> str:
+        """What a user must know before trusting the model's probabilities, if anything."""
+        if self.card.format_version > 1:
+            return ""
+        return (
+            "This model is from Slidegate 0.1.0. If it was trained on one slide a step (as `lmp1` "
+            "models and those of under 50 slides were), it understates the rarer class. Train it "
+            "again."
+        )
 
     def close(self) -> None:
         self._model.close()

@@ -8,7 +8,7 @@ from slidegate.errors import InputError
 from slidegate.features.store import OK
 from slidegate.predicting.open_model import ACTIVITY, OpenModel, Options
 from slidegate.predicting.results_folder import ResultsFolder
-from slidegate.runtime import progress
+from slidegate.runtime.progress import Progress
 from slidegate.slides.losses import TissueLoss, large_loss
 from slidegate.study.base import Section
 from slidegate.study.schema import Study
@@ -26,6 +26,7 @@ class Predictions(Section):
     disagreeing: list[str]
     large_losses: dict[str, TissueLoss]
     failures: dict[str, str]
+    warning: str = ""
 
     @property
     def exit_code(self) -> int:
@@ -33,12 +34,17 @@ class Predictions(Section):
 
 
 def predict(
-    workspace: Workspace, study: Study, inputs: Sequence[str], uri: str | None, options: Options
+    workspace: Workspace,
+    study: Study,
+    inputs: Sequence[str],
+    uri: str | None,
+    options: Options,
+    progress: Progress,
 ) -> Predictions:
     assert options.out is not None
     progress.report(ACTIVITY, note="loading the model")
     with closing(OpenModel.of_study(study, workspace, uri)) as model:
-        table = model.predict(inputs, options).slides.set_index("slide_id")
+        table = model.predict(inputs, options, progress).slides.set_index("slide_id")
     out, scored = ResultsFolder(options.out), table[table["status"] == OK]
     losses = {slide: large_loss(row) for slide, row in scored.to_dict("index").items()}
     return Predictions(
@@ -51,4 +57,5 @@ def predict(
         disagreeing=list(scored.index[scored["disagrees"]]),
         large_losses={slide: loss for slide, loss in losses.items() if loss},
         failures=table.loc[table["status"] != OK, "reason"].to_dict(),
+        warning=model.warning,
     )

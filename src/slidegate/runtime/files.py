@@ -2,11 +2,16 @@
 
 import hashlib
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+
+TEMPORARY_NAMES = ".????????????.tmp*"
+"""Matches what `atomic` leaves behind if its process is killed."""
 
 
 @contextmanager
@@ -16,11 +21,31 @@ def atomic(path: Path) -> Iterator[Path]:
     temporary = path.with_name(f".{uuid.uuid4().hex[:12]}.tmp{path.suffix}")
     try:
         yield temporary
+        # Otherwise a power cut could leave the new name on an empty file.
+        for file in files_in(temporary):
+            with file.open("rb") as written:
+                os.fsync(written.fileno())
         temporary.replace(path)
     finally:
-        if temporary.is_dir():
-            shutil.rmtree(temporary)
-        temporary.unlink(missing_ok=True)
+        remove(temporary)
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if there is one. Of a link, only the link goes."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def files_in(path: Path) -> list[Path]:
+    """The file itself, or every file under the folder; none if there is neither."""
+    return sorted(filter(Path.is_file, [path, *path.rglob("*")]))
+
+
+def copy_file(source: Path, target: Path) -> None:
+    with atomic(target) as temporary:
+        shutil.copyfile(source, temporary)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -47,6 +72,7 @@ def key_of(*inputs: object) -> str:
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:16]
 
 
+@cache
 def code_version(*packages: str) -> str:
     """Hash the source of the named subpackages or modules, or of the whole package."""
     root = Path(__file__).parents[1]

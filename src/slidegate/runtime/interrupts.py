@@ -8,25 +8,20 @@ import threading
 import time
 from contextlib import suppress
 
-COMMAND_VARIABLE = "SLIDEGATE_COMMAND"
-"""The id of the process that holds the study's lock."""
-
 
 def interrupt_on_sigterm() -> None:
     signal.signal(signal.SIGTERM, _interrupt)
 
 
-def exit_quickly() -> None:
-    """At exit, the collector would search the libraries' objects in vain: 0.4 s in each step."""
+def collect_garbage_seldom() -> None:
+    """Python would search the libraries' objects in vain, while they load and again at exit."""
+    gc.set_threshold(100_000)
     atexit.register(gc.freeze)
 
 
-def end_with_the_command() -> None:
-    """After `kill -9`, a step would otherwise go on writing to a study that is no longer locked."""
-    if COMMAND_VARIABLE in os.environ:
-        threading.Thread(
-            target=_watch, args=[int(os.environ[COMMAND_VARIABLE])], daemon=True
-        ).start()
+def end_with(command: int) -> None:
+    """After `kill -9` on the command, a step must not go on writing to its unlocked study."""
+    threading.Thread(target=_watch, args=[command], daemon=True).start()
 
 
 def _watch(command: int) -> None:

@@ -1,9 +1,11 @@
-"""What the steps return, and `--json` prints. Light to import, since every command needs them."""
+"""What the steps leave behind, as `--json` prints it and the Python API returns it."""
 
 import csv
 from collections import Counter
 from pathlib import Path
 from typing import Self
+
+from pydantic import Field, computed_field
 
 from slidegate.cohorts.findings import TOO_FEW_TO_TRAIN, Audit
 from slidegate.errors import AuditError
@@ -13,6 +15,22 @@ from slidegate.steps.release.results import GateResult
 from slidegate.steps.stored import Stored
 from slidegate.study.base import Section
 from slidegate.study.workspace import Workspace
+
+
+class StepState(Section):
+    """What a step has to do, or has just done."""
+
+    step: str
+    reasons: list[str] = []
+    makes: dict[str, list[str]] = {}
+    """The names of its new "bags", "trials" or "scores"."""
+    certain: bool = True
+    """False if that depends on a result that an earlier step has yet to make."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def is_due(self) -> bool:
+        return bool(self.reasons or self.makes)
 
 
 class AuditResult(Section):
@@ -80,12 +98,23 @@ class Sweep(Stored):
     data_version: str
     candidate: str
     model_uri: str
+    models: dict[str, str]
+    """For each variant that finished: the key of its model."""
     validation_auroc: dict[str, float]
     """For each variant that finished: the mean over its tasks and trials."""
     failures: dict[str, str]
     """The reason, for each trial that failed."""
     trained: int
-    """How many trials this call had to train."""
+    """How many trials this command had to train."""
+
+    @property
+    def model_key(self) -> str:
+        return self.models[self.candidate]
+
+    @property
+    def identity(self) -> dict[str, object]:
+        """All that the later steps depend on."""
+        return self.model_dump(exclude={"trained"})
 
     @classmethod
     def path(cls, workspace: Workspace) -> Path:
@@ -93,7 +122,8 @@ class Sweep(Stored):
 
 
 class Comparison(Stored):
-    key: str
+    key: str = Field("", exclude=True)
+    """Only in what release 0.1.0 logged to MLflow."""
     candidate: str
     cohorts: dict[str, list[Standing]]
     report: Path
@@ -110,17 +140,8 @@ class RunResult(Section):
     comparison: Comparison
     gate: GateResult
     folder: Path
-
-    @classmethod
-    def read(cls, workspace: Workspace) -> Self:
-        return cls(
-            audit=AuditResult.read(workspace),
-            slides=EmbedResult.read(workspace),
-            sweep=Sweep.read(workspace),
-            comparison=Comparison.read(workspace),
-            gate=GateResult.read(workspace),
-            folder=workspace.folder,
-        )
+    steps: list[StepState] = []
+    """What each step did. A rehearsal through Kubeflow leaves this empty."""
 
     @property
     def exit_code(self) -> int:

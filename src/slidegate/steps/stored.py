@@ -17,6 +17,14 @@ class Stored(Section):
     def read(cls, workspace: Workspace) -> Self:
         return cls.model_validate_json(cls.path(workspace).read_bytes())
 
+    @classmethod
+    def read_if_whole(cls, workspace: Workspace) -> Self | None:
+        """Return None if the file is absent or damaged, in which case its step runs again."""
+        try:
+            return cls.read(workspace)
+        except (FileNotFoundError, ValueError):
+            return None
+
     def write(self, workspace: Workspace) -> Self:
         write_text(self.path(workspace), self.model_dump_json(indent=1))
         return self

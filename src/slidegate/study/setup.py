@@ -52,7 +52,7 @@ def write_stages(workspace: Workspace) -> None:
 
 
 def protect_users_files(study: Study, workspace: Workspace) -> None:
-    """DVC deletes a stage's outputs before running it, so nothing of the user's may be there."""
+    """A step deletes its outputs before it runs, so nothing of the user's may be there."""
     outputs = [p.resolve() for p in (*workspace.outputs(), workspace.features, workspace.trials)]
     inputs = [
         workspace.locate(path).resolve()
@@ -65,10 +65,11 @@ def protect_users_files(study: Study, workspace: Workspace) -> None:
         if path and not is_s3(path)
     ]
     taken = [path for path in inputs if any(path.is_relative_to(output) for output in outputs)]
-    if not any((workspace.folder / name).exists() for name in ("dvc.lock", ".dvc/cache")):
+    if not (workspace.dvc_lock.exists() or workspace.dvc_cache.exists()):
         taken += [output for output in workspace.outputs() if output.exists()]
     if taken:
         raise InputError(f"Slidegate writes its own results to {taken[0]}. Move that elsewhere.")
+    workspace.dvc_cache.mkdir(parents=True, exist_ok=True)  # From now on, the outputs are ours.
 
 
 def _write_absent(workspace: Workspace, *names: str) -> None:

@@ -6,12 +6,13 @@ from typing import Self
 
 from slidegate.runtime.files import file_digest, key_of
 from slidegate.study.cohort import Table
-from slidegate.study.schema import Study
 
 
 @dataclass(frozen=True)
 class Workspace:
     folder: Path
+    original: Path | None = None
+    """For a scratch folder in which a run is previewed: the folder of the real study."""
 
     @classmethod
     def at(cls, location: Path | str) -> Self:
@@ -21,17 +22,13 @@ class Workspace:
 
     def locate(self, path: str) -> Path:
         """Resolve a path that the study file gives."""
-        return self.folder / Path(path).expanduser()
-
-    def resolved_study(self) -> Study:
-        """The study with its defaults and overrides, as the last `resolve` stage wrote it."""
-        return Study.model_validate_json(self.params.read_bytes())
+        return (self.original or self.folder) / Path(path).expanduser()
 
     def data_version(self) -> str:
         return key_of(*(file_digest(path) for path in (self.labels, self.manifest, self.splits)))
 
     def table_copy(self, cohort: str, part: str, table: Table) -> Path:
-        return self.data / "tables" / cohort / part / PurePosixPath(table.path).name
+        return self.tables / cohort / part / PurePosixPath(table.path).name
 
     def outputs(self) -> list[Path]:
         """What the steps replace when they run."""
@@ -40,9 +37,11 @@ class Workspace:
         reports = [self.reports / name for name in names]
         return [
             *tables,
-            self.data / "tables",
+            self.tables,
             self.params,
-            self.code_version,
+            self.stage_keys,
+            self.restored,
+            self.latest_sweep,
             self.audit,
             self.feature_index,
             *reports,
@@ -61,8 +60,19 @@ class Workspace:
         return self.data / "params.json"
 
     @property
-    def code_version(self) -> Path:
-        return self.data / "code.json"
+    def stage_keys(self) -> Path:
+        """Tells DVC when a stage's settings or code have changed."""
+        return self.data / "keys.json"
+
+    @property
+    def restored(self) -> Path:
+        """A copy of the data version that `restore` last brought back."""
+        return self.data / "restored"
+
+    @property
+    def tables(self) -> Path:
+        """Copies of the tables that the study names."""
+        return self.data / "tables"
 
     @property
     def listing(self) -> Path:
@@ -102,17 +112,34 @@ class Workspace:
 
     @property
     def latest_sweep(self) -> Path:
-        """Linked trials are shared with other folders, each of which has a sweep of its own."""
-        return (self.folder if self.trials.is_symlink() else self.trials) / "latest.json"
+        return self.reports / "sweep.json"
 
     @property
     def submission(self) -> Path:
-        """Only in the workspace of a run on a cluster, as is `kubeflow_link`."""
+        """Only in the workspace of a run on a cluster."""
         return self.state / "submission.json"
 
     @property
-    def kubeflow_link(self) -> Path:
-        return self.state / "kubeflow-link.txt"
+    def receipts(self) -> Path:
+        """For each step, what its outputs were made from."""
+        return self.state / "receipts"
+
+    @property
+    def frozen_scores(self) -> Path:
+        """The scores of registered models, such as the champion's on the external cohorts."""
+        return self.state / "scores"
+
+    @property
+    def checksums(self) -> Path:
+        return self.state / "checksums.sqlite"
+
+    @property
+    def dvc_lock(self) -> Path:
+        return self.folder / "dvc.lock"
+
+    @property
+    def dvc_cache(self) -> Path:
+        return self.folder / ".dvc" / "cache"
 
     def cluster_reports(self, run_id: str) -> Path:
         """What was fetched of a run on a cluster."""

@@ -1,5 +1,6 @@
 """The state of a training run after an epoch, from which it can carry on."""
 
+import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,8 +35,8 @@ class Checkpoint:
             torch.save(state | {"record": vars(record)}, temporary)
 
     def restore(self, device: torch.device) -> Record:
-        """Load the parts, if there is a file."""
-        if not self.path.exists():
+        """Load the parts, if there is a whole file. Otherwise training starts afresh."""
+        if not zipfile.is_zipfile(self.path):
             return Record()
         state = torch.load(self.path, map_location=device, weights_only=True)
         for name, part in self.parts.items():

@@ -9,9 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from slidegate.features.bags import Bag
+from slidegate.features.bags import Bag, at_magnification
 from slidegate.models.batch import Batch
-from slidegate.models.classifier import at_magnification
 from slidegate.runtime.hardware import sent_to
 from slidegate.runtime.threads import map_ahead
 

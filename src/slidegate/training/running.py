@@ -1,4 +1,4 @@
-"""Trains and scores a trial. Every worker of a process group calls `run_trial`."""
+"""Trains and scores a trial. Every worker of a process group calls `train_trial`."""
 
 import hashlib
 import time
@@ -8,15 +8,13 @@ import pandas as pd
 import safetensors.torch
 import torch
 
-from slidegate.cohorts.tables import save_csv
-from slidegate.errors import SlidegateError
-from slidegate.evaluation.predictions import Decider, truth_column
+from slidegate.evaluation.predictions import truth_column
 from slidegate.features.bags import Bag, StoredBag
 from slidegate.models.classifier import Classifier
 from slidegate.models.interface import NO_LABEL, Blueprint
-from slidegate.runtime import progress
-from slidegate.runtime.files import write_text
+from slidegate.runtime.files import atomic, write_text
 from slidegate.runtime.hardware import best_device
+from slidegate.runtime.progress import Progress
 from slidegate.study.schema import stratum_column
 from slidegate.training.checkpoints import Record
 from slidegate.training.examples import BagSource, Examples, HeldBag
@@ -28,16 +26,6 @@ from slidegate.training.trials import Trial, TrialResult
 _TILES_PER_THREAD = 256
 
 
-def run_trial(trial: Trial) -> None:
-    """Leave a result in the trial's folder or, if a retry would end the same way, a failure."""
-    try:
-        _train(trial)
-    except SlidegateError as error:
-        write_text(trial.failure, str(error))
-    finally:
-        progress.clear(trial.name)
-
-
 def load_classifier(trial: Trial) -> Classifier:
     result = trial.result()
     return Classifier.load(_blueprint(trial, result.features, result.context), trial.weights)
@@ -46,14 +34,16 @@ def load_classifier(trial: Trial) -> Classifier:
 def predict(trial: Trial, slides: pd.DataFrame) -> pd.DataFrame:
     """Score slides with a finished trial."""
     classifier = load_classifier(trial).to(best_device())
-    return _predictions(classifier, trial, slides, trial.result().categories)
-
-
-def _train(trial: Trial) -> None:
-    started, group, settings = time.time(), ProcessGroup.current(), trial.variant.training
-    train, validation, test = (
-        trial.slides[trial.slides["part"] == part] for part in ("train", "validation", "test")
+    probabilities = probabilities_of(
+        classifier, _examples(trial, slides, trial.result().categories)
     )
+    return trial.decider().table(probabilities, pd.Index(slides["slide_id"])).reset_index()
+
+
+def train_trial(trial: Trial, progress: Progress) -> None:
+    """Train, carrying on from the checkpoint. The first worker writes the weights and result."""
+    started, group, settings = time.time(), ProcessGroup.current(), trial.variant.training
+    train, validation = trial.part("train"), trial.part("validation")
     column = trial.variant.model.column
     categories = sorted(set(train[stratum_column(column)]) - {""}) if column else []
     examples = _examples(trial, train, categories)
@@ -77,8 +67,8 @@ def _train(trial: Trial) -> None:
     checksums = group.gather(hashlib.sha256(weights).hexdigest())
     if not group.is_first:
         return
-    classifier.save(trial.weights)
-    save_csv(_predictions(classifier, trial, test, categories), trial.test_predictions)
+    with atomic(trial.weights) as temporary:
+        classifier.save(temporary)
     result = TrialResult(
         features=blueprint.features,
         context=blueprint.context,
@@ -91,21 +81,12 @@ def _train(trial: Trial) -> None:
         ended=time.time(),
     )
     write_text(trial.result_file, result.model_dump_json())
-    trial.checkpoint.unlink()
 
 
 def _blueprint(trial: Trial, features: int, context: bool) -> Blueprint:
     return Blueprint(
         scheme=trial.scheme, settings=trial.variant.model, features=features, context=context
     )
-
-
-def _predictions(
-    classifier: Classifier, trial: Trial, slides: pd.DataFrame, categories: list[str]
-) -> pd.DataFrame:
-    probabilities = probabilities_of(classifier, _examples(trial, slides, categories))
-    decider = Decider(scheme=trial.scheme, thresholds=classifier.thresholds())
-    return decider.table(probabilities, pd.Index(slides["slide_id"])).reset_index()
 
 
 def _examples(trial: Trial, slides: pd.DataFrame, categories: list[str]) -> Examples:

@@ -47,9 +47,13 @@ class Trial:
     def key(self) -> str:
         return self.folder.name
 
+    def part(self, name: str) -> pd.DataFrame:
+        """Its slides for "train", "validation" or "test"."""
+        return self.slides[self.slides["part"] == name]
+
     @property
     def tiles_per_step(self) -> int:
-        tiles = self.slides.loc[self.slides["part"] == "train", "tiles"].astype(int)
+        tiles = self.part("train")["tiles"].astype(int)
         return int(self.variant.training.batch_size_for(len(tiles)) * tiles.mean())
 
     @property
@@ -61,21 +65,12 @@ class Trial:
         return self.folder / "checkpoint.pt"
 
     @property
-    def test_predictions(self) -> Path:
-        return self.folder / "test.csv"
-
-    @property
     def failure(self) -> Path:
         return self.folder / "failure.txt"
 
     @property
     def result_file(self) -> Path:
-        """Written last, so a trial that has it is whole."""
         return self.folder / "result.json"
-
-    @property
-    def finished(self) -> bool:
-        return self.result_file.exists()
 
     def result(self) -> TrialResult:
         return TrialResult.model_validate_json(self.result_file.read_bytes())

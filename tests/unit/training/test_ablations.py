@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from slidegate.models.batch import Batch
-from slidegate.models.classifier import at_magnification
+from slidegate.features.bags import at_magnification
 from slidegate.study.overrides import expand_ablations, flattened
 from slidegate.study.schema import Study
 from tests.support import bags

@@ -5,11 +5,11 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from mlflow.exceptions import MlflowException
 
+from slidegate.backends.mlflow.tracked import Version
 from slidegate.errors import InputError, SlidegateError
 
 CHAMPION = "champion"
@@ -17,14 +17,6 @@ DISCLAIMER = "For research use, not for diagnosis."
 _FLAG = "lock."
 _SECONDS_UNTIL_ABANDONED = 60
 _LONGEST_DESCRIPTION = 5000
-
-
-@dataclass(frozen=True)
-class Version:
-    number: int
-    run_id: str
-    tags: dict[str, str]
-    description: str
 
 
 class Registry:
@@ -37,17 +29,19 @@ class Registry:
     def versions(self) -> list[Version]:
         """Newest first."""
         found = self._client.search_model_versions(f"name = '{self.name}'")
-        versions = [Version(int(v.version), v.run_id, dict(v.tags), v.description) for v in found]
+        versions = [
+            Version(number=v.version, run_id=v.run_id, tags=v.tags, description=v.description or "")
+            for v in found
+        ]
         return sorted(versions, key=lambda version: -version.number)
-
-    def version_of(self, run_id: str) -> Version | None:
-        return next((version for version in self.versions() if version.run_id == run_id), None)
 
     def champion(self) -> Version | None:
         aliases = self._client.get_registered_model(self.name).aliases if self._exists() else {}
         if CHAMPION not in aliases:
             return None
-        return next(own for own in self.versions() if own.number == int(aliases[CHAMPION]))
+        return next(
+            version for version in self.versions() if version.number == int(aliases[CHAMPION])
+        )
 
     def champion_uri(self) -> str:
         if (champion := self.champion()) is None:

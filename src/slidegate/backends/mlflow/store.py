@@ -1,13 +1,9 @@
 """Runs and their models."""
 
-import os
-import sqlite3
-import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,58 +11,16 @@ import mlflow
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
+from slidegate.backends.mlflow.location import ARTIFACTS, database_of, tracking_uri
 from slidegate.backends.mlflow.registry import Registry
+from slidegate.backends.mlflow.tracked import SWEEP, Run, Tracked
 from slidegate.backends.pyfunc import NOT_FOUND, Saver, save_slide_model
 from slidegate.errors import InputError, SlidegateError
+from slidegate.runtime.files import atomic, file_digest, remove
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 
-_SQLITE = "sqlite:///"
-_DATABASE, _ARTIFACTS = "mlflow.db", "mlartifacts"
-_LOCATIONS = [
-    *[("runs", "artifact_uri"), ("logged_models", "artifact_location")],
-    *[("model_versions", "storage_location"), ("experiments", "artifact_location")],
-]
-
-
-@dataclass(frozen=True)
-class Run:
-    id: str
-    experiment: str
-    finished: bool
-    tags: dict[str, str]
-
-
-def tracking_uri(study: Study, workspace: Workspace) -> str:
-    if study.mlflow is None:
-        _follow_the_folder(workspace.folder)
-    uri = study.mlflow or f"{_SQLITE}{_DATABASE}"
-    if uri.startswith(_SQLITE):
-        return f"{_SQLITE}{workspace.locate(uri.removeprefix(_SQLITE))}"
-    return uri
-
-
-def has_store(study: Study, workspace: Workspace) -> bool:
-    """False while opening the store would only create an empty one."""
-    return study.mlflow is not None or (workspace.folder / _DATABASE).exists()
-
-
-def _follow_the_folder(folder: Path) -> None:
-    """MLflow stores absolute paths, and has no call to change them when a study is moved."""
-    if not (folder / _DATABASE).exists():
-        return
-    here = (folder / _ARTIFACTS).as_uri()
-    with closing(sqlite3.connect(folder / _DATABASE, timeout=30)) as database, database:
-        tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
-        query = "SELECT DISTINCT artifact_location FROM experiments WHERE artifact_location LIKE ?"
-        places = (
-            database.execute(query, [f"file:%/{_ARTIFACTS}"]) if "experiments" in tables else []
-        )
-        for old in {place for (place,) in places} - {here}:
-            for table, column in _LOCATIONS:
-                database.execute(
-                    f"UPDATE {table} SET {column} = replace({column}, ?, ?)", [old, here]
-                )
+_MOST_RUNS = 50_000
 
 
 @contextmanager
@@ -77,22 +31,11 @@ def open_store(study: Study, workspace: Workspace, name: str | None = None) -> I
     mlflow.set_registry_uri(uri)
     try:
         # Beside the database, which other studies may share.
-        home = (
-            Path(uri.removeprefix(_SQLITE)).parent if uri.startswith(_SQLITE) else workspace.folder
-        )
-        yield Store(
-            name or study.name, None if uri.startswith("http") else home.resolve() / _ARTIFACTS
-        )
+        home = database.parent if (database := database_of(uri)) else workspace.folder
+        artifacts = None if uri.startswith("http") else home.resolve() / ARTIFACTS
+        yield Store(name or study.name, artifacts)
     except MlflowException as error:
         raise SlidegateError(f"MLflow at {uri}: {error.message}") from error
-
-
-def serve_ui(uri: str, port: int) -> None:
-    """Become the MLflow server, so that signals reach it directly."""
-    options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port)]
-    command = [sys.executable, "-m", "mlflow", "server", "--workers", "1", "--no-serve-artifacts"]
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    os.execve(sys.executable, [*command, *options], environment)
 
 
 class Store:
@@ -106,20 +49,24 @@ class Store:
     def find_runs(self, **tags: str) -> list[Run]:
         return self._search(tags, ViewType.ACTIVE_ONLY)
 
-    def find_runs_ever_made(self, **tags: str) -> list[Run]:
-        """Deleted ones too."""
-        return self._search(tags, ViewType.ALL)
+    def tracked(self) -> Tracked:
+        """The study's sweeps, versions and champion, as they are now."""
+        return Tracked(
+            sweeps=self._search(SWEEP, ViewType.ALL),
+            versions=self.registry.versions(),
+            champion=self.registry.champion(),
+        )
 
     def _search(self, tags: Mapping[str, str], view: int) -> list[Run]:
         if (experiment := self._client.get_experiment_by_name(self.name)) is None:
             return []
         query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in tags.items())
-        runs = self._client.search_runs([experiment.experiment_id], query, view, 50_000)
+        runs = self._client.search_runs([experiment.experiment_id], query, view, _MOST_RUNS)
         return [_run(run, self.name) for run in runs]
 
     def run_in_any_experiment(self, tag: str, value: str) -> str | None:
         """The id of a run with this tag, of any study. Deleted runs count."""
-        everything = self._client.search_experiments(ViewType.ALL, 50_000)
+        everything = self._client.search_experiments(ViewType.ALL, _MOST_RUNS)
         experiments = [experiment.experiment_id for experiment in everything]
         runs = self._client.search_runs(experiments, f"tags.`{tag}` = '{value}'", ViewType.ALL, 1)
         return str(runs[0].info.run_id) if runs else None
@@ -201,6 +148,9 @@ class Store:
         for path in paths:
             self._client.log_artifact(run_id, str(path))
 
+    def log_text(self, run_id: str, name: str, text: str) -> None:
+        self._client.log_text(run_id, text, name)
+
     def download(self, run_id: str, name: str, folder: Path) -> Path:
         return Path(self._client.download_artifacts(run_id, name, str(folder)))
 
@@ -213,8 +163,39 @@ class Store:
             save(folder, saved)
             self._client.log_model_artifacts(model.model_id, str(saved))
         self._client.finalize_logged_model(model.model_id, "READY")
-        self._client.log_outputs(run_id, [mlflow.entities.LoggedModelOutput(model.model_id, 0)])
-        return f"models:/{model.model_id}"
+        return self.link_model(run_id, f"models:/{model.model_id}")
+
+    def link_model(self, run_id: str, uri: str) -> str:
+        """Show a stored model as the run's output. Returns its URI."""
+        output = mlflow.entities.LoggedModelOutput(uri.removeprefix("models:/"), 0)
+        self._client.log_outputs(run_id, [output])
+        return uri
+
+    def local_folder(self, uri: str) -> Path | None:
+        """Where a stored model's files are, unless a server keeps them."""
+        return self._artifacts and self._artifacts / "models" / uri.removeprefix("models:/")
+
+    def store_once(self, uri: str, name: str) -> None:
+        """Make this file of the model a hard link to the same bytes in an earlier model."""
+        if (folder := self.local_folder(uri)) is None:
+            return
+        for new in folder.rglob(name):
+            size, digest = new.stat().st_size, file_digest(new)
+            for old in folder.parent.glob(f"*/{new.relative_to(folder)}"):
+                if old != new and old.stat().st_size == size and file_digest(old) == digest:
+                    # Some file systems have no hard links. There, each model keeps its copy.
+                    with suppress(OSError), atomic(new) as link:
+                        link.hardlink_to(old)
+                    break
+
+    def registered_anywhere(self) -> set[str]:
+        """The URI of each model that is a version under any name, by hand or by us."""
+        return {version.source for version in self._client.search_model_versions()}
+
+    def delete_model(self, uri: str) -> None:
+        self._client.delete_logged_model(uri.removeprefix("models:/"))
+        if folder := self.local_folder(uri):
+            remove(folder)
 
     def has_model(self, uri: str) -> bool:
         try:
@@ -229,7 +210,13 @@ class Store:
 
 
 def _run(run: Any, experiment: str) -> Run:
-    return Run(run.info.run_id, experiment, run.info.status == "FINISHED", dict(run.data.tags))
+    return Run(
+        id=run.info.run_id,
+        experiment=experiment,
+        finished=run.info.status == "FINISHED",
+        deleted=run.info.lifecycle_stage == "deleted",
+        tags=dict(run.data.tags),
+    )
 
 
 def _milliseconds(seconds: float | None) -> int:

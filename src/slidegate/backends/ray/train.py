@@ -1,4 +1,4 @@
-"""A Ray Train team whose workers find each other through a file.
+"""A Ray Train group whose workers find each other through a file.
 
 PyTorch's usual meeting point listens on every interface and asks the DNS about its peers.
 """
@@ -33,8 +33,8 @@ class _Trainer(TorchTrainer):  # type: ignore[misc]
 
 def fit(
     work: Callable[[], None],
-    *,
     workers: int,
+    *,
     resources: dict[str, int],
     restarts: int,
     storage: Path,
@@ -43,7 +43,7 @@ def fit(
 
     def on_each_worker() -> None:
         if workers > 1:
-            # A new name each time: a team that died has left its file behind.
+            # A new name each time: a group that died has left its file behind.
             meeting = storage / broadcast_from_rank_zero(uuid.uuid4().hex)
             distributed.init_process_group(
                 "nccl" if torch.cuda.is_available() else "gloo",

@@ -5,22 +5,21 @@ from typing import Annotated
 
 import typer
 
-from slidegate.cli.options import AsJson, Overrides, StudyPath
+from slidegate.cli.options import AsJson, KubeflowRun, Overrides, StudyPath, Wait
 from slidegate.errors import InputError
 
 app = typer.Typer()
 
 ClusterFile = Annotated[Path, typer.Option("--cluster", metavar="FILE", help="The cluster file.")]
-RunId = Annotated[
-    str | None, typer.Option("--run", help="A Kubeflow run. Default: the study's newest.")
-]
-Wait = Annotated[bool, typer.Option("--wait", help="Follow the run until it ends.")]
 
 
 @app.command()
 def submit(
     study: StudyPath,
-    cluster: ClusterFile,
+    cluster: Annotated[Path | None, typer.Option(metavar="FILE", help="The cluster file.")] = None,
+    local: Annotated[
+        bool, typer.Option("--local", help="Rehearse the compiled pipeline on this machine.")
+    ] = False,
     wait: Wait = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check and compile, and send nothing.")
@@ -29,62 +28,47 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Run the whole pipeline on Kubeflow."""
-    from slidegate.cli.session import finish, session
+    from slidegate.cli.session import session
     from slidegate.study.base import Section
 
     result: Section
-    with session(study, overrides, as_json, writes=False, cluster=cluster) as opened:
-        if wait and dry_run:
-            raise InputError("Give --wait or --dry-run, not both.")
-        from slidegate.cluster import submit
+    with session(
+        study, overrides, as_json, access="exclusive" if local else "shared", cluster=cluster
+    ) as opened:
+        if local == bool(cluster):
+            raise InputError("Give either --cluster FILE or --local.")
+        if dry_run and (wait or local):
+            raise InputError("--dry-run does not go with --wait or --local.")
+        from slidegate.cluster import rehearsal, submit
+        from slidegate.steps.table import all_steps
         from slidegate_pipelines.study import study_pipeline
 
-        assert opened.cluster
-        place = opened.study, opened.workspace, opened.cluster
-        pipeline = study_pipeline(tissue=bool(opened.study.tissue), cluster=opened.cluster)
-        if dry_run:
-            result = submit.dry_run(*place, pipeline)
+        pipeline = study_pipeline(all_steps(opened.study), opened.cluster)
+        if opened.cluster is None:
+            result = rehearsal.rehearse(pipeline, opened.context())
+        elif dry_run:
+            result = submit.dry_run(opened.study, opened.workspace, opened.cluster, pipeline)
         else:
+            place = opened.study, opened.workspace, opened.cluster
             run = submit.submit(*place, pipeline)
-            result = submit.wait(*place, run.run_id) if wait else run
-    finish(result, as_json)
-
-
-@app.command()
-def status(
-    study: StudyPath,
-    cluster: ClusterFile,
-    run_id: RunId = None,
-    wait: Wait = False,
-    overrides: Overrides = None,
-    as_json: AsJson = False,
-) -> None:
-    """Show how a submitted run is doing, or how it ended."""
-    from slidegate.cli.session import finish, session
-
-    with session(study, overrides, as_json, writes=False, cluster=cluster) as opened:
-        from slidegate.cluster import submit
-
-        assert opened.cluster
-        look = submit.wait if wait else submit.status
-        result = look(opened.study, opened.workspace, opened.cluster, run_id)
-    finish(result, as_json)
+            result = submit.wait(*place, run.run_id, opened.progress) if wait else run
+    opened.finish(result)
 
 
 @app.command()
 def cancel(
     study: StudyPath,
     cluster: ClusterFile,
-    run_id: RunId = None,
+    run_id: KubeflowRun = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
     """Stop a submitted run. Its finished work is kept."""
-    from slidegate.cli.session import finish, session
+    from slidegate.cli.session import session
 
-    with session(study, overrides, as_json, writes=False, cluster=cluster) as opened:
+    with session(study, overrides, as_json, access="shared", cluster=cluster) as opened:
         from slidegate.cluster import submit
 
         assert opened.cluster
         result = submit.cancel(opened.study, opened.cluster, run_id)
-    finish(result, as_json)
+    opened.finish(result)

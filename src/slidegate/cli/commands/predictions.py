@@ -36,13 +36,15 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Score new slides."""
-    from slidegate.cli.session import finish, session
+    from slidegate.cli.session import session
 
-    with session(study, overrides, as_json, writes=False, cluster=cluster) as opened:
+    with session(study, overrides, as_json, access="shared", cluster=cluster) as opened:
         from slidegate.cli.printing import predictions  # noqa: F401
         from slidegate.predicting import predict
         from slidegate.predicting.open_model import Options
 
         options = Options(out=out, heatmaps=heatmaps, mpp=mpp, context=context, patients=patients)
-        result = predict.predict(opened.workspace, opened.study, slides, model, options)
-    finish(result, as_json)
+        result = predict.predict(
+            opened.workspace, opened.study, slides, model, options, opened.progress
+        )
+    opened.finish(result)

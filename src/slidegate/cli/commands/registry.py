@@ -30,27 +30,28 @@ def promote(
     as_json: AsJson = False,
 ) -> None:
     """Make a version that passed the gate the champion."""
-    from slidegate.cli.session import finish, session
+    from slidegate.cli.session import session
 
-    with session(study, overrides, as_json, writes=not cluster, cluster=cluster) as opened:
-        if version is not None and run_id is not None:
-            raise InputError("Give --version or --run, not both.")
+    with session(
+        study, overrides, as_json, access="shared" if cluster else "exclusive", cluster=cluster
+    ) as opened:
         if force != (reason is not None):
             raise InputError("--force and --reason go together.")
         from slidegate.steps.release import promote
 
         if not cluster:
-            from slidegate.steps.order import run_through
+            from slidegate.steps.walk import run_through
 
-            run_through("split", opened.workspace, restored=restored)
+            run_through("split", opened.context(), restored=restored)
         result = promote.promote(
+            opened.study,
             opened.workspace,
             version=version,
             run_id=run_id,
             reason=reason,
-            submitted=opened.study if cluster else None,
+            submitted=bool(cluster),
         )
-    finish(result, as_json)
+    opened.finish(result)
 
 
 @app.command()
@@ -58,13 +59,13 @@ def rollback(
     study: StudyPath, cluster: Cluster = None, overrides: Overrides = None, as_json: AsJson = False
 ) -> None:
     """Restore the champion before this one."""
-    from slidegate.cli.session import finish, session
+    from slidegate.cli.session import session
 
-    with session(study, overrides, as_json, writes=False, cluster=cluster) as opened:
+    with session(study, overrides, as_json, access="shared", cluster=cluster) as opened:
         from slidegate.steps.release import promote
 
         result = promote.rollback(opened.study, opened.workspace)
-    finish(result, as_json)
+    opened.finish(result)
 
 
 @app.command()
@@ -78,13 +79,13 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a frozen model on the study's cohorts. Trains nothing."""
-    from slidegate.cli.session import finish, session
+    from slidegate.cli.session import session
 
     with session(study, overrides, as_json, cluster=cluster) as opened:
         from slidegate.steps.release import evaluate
 
-        result = evaluate.evaluate(opened.study, opened.workspace, model)
-    finish(result, as_json)
+        result = evaluate.evaluate(model, opened.context())
+    opened.finish(result)
 
 
 @app.command()
@@ -103,7 +104,7 @@ def ui(
     workspace = Workspace.at(study)
     with reporting_failures(as_json=False):
         settings = load_study(workspace.study_file, overrides or [])
-        from slidegate.backends.mlflow.store import serve_ui, tracking_uri
+        from slidegate.backends.mlflow.location import serve_ui, tracking_uri
 
         uri = load_cluster(cluster).mlflow.url if cluster else tracking_uri(settings, workspace)
         if uri.startswith("http"):

@@ -1,6 +1,7 @@
 """Commands that run the pipeline, or a part of it."""
 
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -11,36 +12,38 @@ app = typer.Typer()
 
 
 @app.command()
-def run(study: StudyPath, overrides: Overrides = None, as_json: AsJson = False) -> None:
+def run(
+    study: StudyPath,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would be redone, and change nothing.")
+    ] = False,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
     """Run the whole pipeline. Finished work is not repeated."""
-    from slidegate.cli.session import finish, session
-    from slidegate.steps.results import RunResult
+    from slidegate.cli.session import session
+    from slidegate.study.base import Section
 
-    with session(study, overrides, as_json) as opened:
-        opened.check_workers()
-        from slidegate.backends.kubeflow.local import run_locally
-        from slidegate.cluster import relay
-        from slidegate_pipelines.study import study_pipeline
+    result: Section
+    with session(study, overrides, as_json, access="none" if dry_run else "exclusive") as opened:
+        from slidegate.cli.printing import upkeep  # noqa: F401
+        from slidegate.steps.outcomes import run_all
+        from slidegate.steps.preview import plan_run
 
-        with relay.receiving(opened.workspace):
-            pipeline = study_pipeline(tissue=bool(opened.study.tissue))
-            run_locally(pipeline, opened.workspace.folder)
-        result = RunResult.read(opened.workspace)
-    finish(result, as_json)
+        result = plan_run(opened.study, opened.workspace) if dry_run else run_all(opened.context())
+    opened.finish(result)
 
 
 def _step(
     name: str, study: Path, overrides: Overrides, as_json: bool, *, restored: bool = False
 ) -> None:
-    from slidegate.cli.session import finish, session
+    from slidegate.cli.session import session
 
     with session(study, overrides, as_json) as opened:
-        if name in {"tissue", "train", "compare", "gate"}:
-            opened.check_workers()
-        from slidegate.steps.order import run_through
+        from slidegate.steps.outcomes import run_step
 
-        result = run_through(name, opened.workspace, restored=restored)
-    finish(result, as_json)
+        result = run_step(name, opened.context(), restored=restored)
+    opened.finish(result)
 
 
 def _add_data_step(name: str, summary: str) -> None:
@@ -76,18 +79,18 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Compare the variants, and write the report. With --cluster, fetch the newest one."""
-    from slidegate.cli.session import finish, session
+    from slidegate.cli.session import session
 
     if cluster is None:
         _step("compare", study, overrides, as_json, restored=restored)
         return
-    with session(study, overrides, as_json, writes=False, cluster=cluster) as opened:
+    with session(study, overrides, as_json, access="shared", cluster=cluster) as opened:
         if restored:
             raise InputError("Give --restored or --cluster, not both.")
-        from slidegate.steps.compare import newest_comparison
+        from slidegate.steps.sweep.compare import newest_comparison
 
-        result = newest_comparison(opened.study, opened.workspace)
-    finish(result, as_json)
+        result = newest_comparison(opened.study, opened.workspace, opened.progress)
+    opened.finish(result)
 
 
 _add_later_step("gate", "Judge the candidate on the external cohorts.")

@@ -52,7 +52,7 @@ def demo(
     )
     with reporting_failures(as_json):
         draw_demo(Workspace.at(folder), preset)
-    run(folder, overrides, as_json)
+    run(folder, overrides=overrides, as_json=as_json)
 
 
 @app.command()
@@ -71,7 +71,7 @@ def fetch(
     as_json: AsJson = False,
 ) -> None:
     """Download the slides that the tables list, and the tissue patches."""
-    from slidegate.cli.session import finish, session
+    from slidegate.cli.session import session
 
     with session(study, overrides, as_json) as opened:
         from slidegate.steps.data import fetch
@@ -79,13 +79,13 @@ def fetch(
         if weights and (cohort or limit or dry_run):
             raise InputError("--weights does not go with --cohort, --limit or --dry-run.")
         result = (
-            fetch.fetch_weights(opened.study, opened.workspace)
+            fetch.fetch_weights(opened.context())
             if weights
             else fetch.fetch(
-                opened.workspace, only=cohort, limit=limit, dry_run=dry_run, workers=workers
+                opened.context(), only=cohort, limit=limit, dry_run=dry_run, workers=workers
             )
         )
-    finish(result, as_json)
+    opened.finish(result)
 
 
 @app.command()
@@ -96,10 +96,10 @@ def restore(
     as_json: AsJson = False,
 ) -> None:
     """Bring back the data version that a run used."""
-    from slidegate.cli.session import finish, session
+    from slidegate.cli.session import session
 
     with session(study, overrides, as_json) as opened:
-        from slidegate.steps.data import restore
+        from slidegate.steps.data.dvc_versions import restore
 
-        result = restore.restore(opened.workspace, opened.study, run_id)
-    finish(result, as_json)
+        result = restore(run_id, opened.context())
+    opened.finish(result)

@@ -4,6 +4,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import singledispatch
 from pathlib import Path
 
@@ -20,6 +21,29 @@ COLOURS = {"pass": "green", "fail": "red", "error": "red"}
 def show(result: object) -> None:
     """Each module beside this one registers the results of its commands."""
     raise NotImplementedError(type(result))
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """How the user named the study, so that a command that we print means the same one."""
+
+    folder: Path
+    overrides: Sequence[str]
+    cluster: Path | None
+
+    def command(self, name: str, *words: str) -> str:
+        cluster = ["--cluster", typed(self.cluster)] if self.cluster else []
+        sets = [f"--set {shlex.quote(override)}" for override in self.overrides]
+        return " ".join([program(), name, typed(self.folder), *cluster, *words, *sets])
+
+
+@singledispatch
+def advise(result: object, invocation: Invocation) -> None:
+    """Print the commands that may come next. Most results have none."""
+
+
+def size(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 10**9 else f"{count / 1e6:,.1f} MB"
 
 
 def reasons(causes: Mapping[str, str]) -> None:
@@ -39,10 +63,11 @@ def some(lines: Sequence[str], most: int) -> None:
         say(f"  and {len(lines) - most:,} more")
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], whole: int = 0) -> None:
+    """The first `whole` columns are never wrapped, so that an id can be copied from them."""
     grid = Table(*headers, box=box.SIMPLE_HEAD, pad_edge=False)
-    for column in grid.columns:
-        column.overflow = "fold"
+    for number, column in enumerate(grid.columns):
+        column.overflow, column.no_wrap = "fold", number < whole
     for row in rows:
         grid.add_row(*(cell if isinstance(cell, Text) else _plain(str(cell)) for cell in row))
     console = _console()

@@ -2,7 +2,7 @@
 
 import sys
 
-from slidegate.cli.printing.console import say, show, typed
+from slidegate.cli.printing.console import Invocation, advise, say, show, typed
 from slidegate.cluster.results import ClusterRun, DryRun
 
 
@@ -25,10 +25,7 @@ def _(result: ClusterRun) -> None:
     if result.state == "SUCCEEDED" and (gate := result.gate):
         if gate.promote_now:
             say("It is the champion.")
-        elif gate.verdict.outcome == "pass":
-            promote = f"slidegate promote STUDY --cluster FILE --version {gate.version}"
-            say(f"To make it the champion: {promote}")
-        else:
+        elif gate.verdict.outcome != "pass":
             say("Nothing was promoted.")
     places = {"Kubeflow": result.link, "MLflow": result.mlflow_link}
     for name, place in (places | {"Log": result.log and typed(result.log)}).items():
@@ -36,3 +33,9 @@ def _(result: ClusterRun) -> None:
             say(f"{name}: {place}")
     if result.error:
         print(f"Error: {result.error}", file=sys.stderr)
+
+
+@advise.register
+def _(result: ClusterRun, invocation: Invocation) -> None:
+    if result.state == "SUCCEEDED" and result.gate and not result.gate.promote_now:
+        advise(result.gate, invocation)

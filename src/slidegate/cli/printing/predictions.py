@@ -17,6 +17,8 @@ def _(result: Predictions) -> None:
         say(f"Unlike the training slides: {listing(result.unfamiliar)}", "yellow")
     if result.disagreeing:
         say(f"At odds with the rules on its markers: {listing(result.disagreeing)}", "yellow")
+    if result.warning:
+        say(result.warning, "yellow")
     say(f"{result.model} scored {len(result.classes)} slides; {len(result.failures)} failed.")
     say(f"Probabilities: {typed(result.file)} and {typed(result.patients_file)}")
     say(f"Report: {typed(result.page)}")

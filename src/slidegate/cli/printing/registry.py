@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from slidegate.cli.printing.console import (
+    Invocation,
+    advise,
     number,
     outcome,
     say,
@@ -40,6 +42,13 @@ def _(result: GateResult) -> None:
         say(f"This is the champion, version {result.version}. It keeps the alias.", "bold red")
 
 
+@advise.register
+def _(result: GateResult, invocation: Invocation) -> None:
+    if result.verdict.outcome == "pass" and result.version != result.champion:
+        command = invocation.command("promote", "--version", str(result.version))
+        say(f"To make it the champion: {command}")
+
+
 @show.register
 def _(result: Promotion) -> None:
     before = (
@@ -55,9 +64,9 @@ def _(result: Evaluation) -> None:
     cohorts = result.cohorts.values()
     tasks = dict.fromkeys(task for cohort in cohorts for task in cohort.auroc)
     rows: list[Sequence[object]] = [
-        ["patients (slides)", *(f"{own.patients} ({own.slides})" for own in cohorts)],
-        *([f"{task} AUROC", *(own.auroc.get(task, "") for own in cohorts)] for task in tasks),
-        ["median distance (limit 1)", *(number(own.median_distance) for own in cohorts)],
+        ["patients (slides)", *(f"{c.patients} ({c.slides})" for c in cohorts)],
+        *([f"{task} AUROC", *(c.auroc.get(task, "") for c in cohorts)] for task in tasks),
+        ["median distance (limit 1)", *(number(c.median_distance) for c in cohorts)],
     ]
     table(["", *result.cohorts], rows)
     for warning in result.warnings:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from slidegate.cli.printing.console import (
     CASES,
     COLOURS,
+    Invocation,
+    advise,
     losses,
     number,
-    program,
     reasons,
     say,
     show,
@@ -18,7 +19,7 @@ from slidegate.cli.printing.console import (
 from slidegate.cohorts.findings import Finding
 from slidegate.evaluation.standings import FOLD_METRICS, Estimate, Standing
 from slidegate.steps import results
-from slidegate.steps.embed.tissue_result import TissueResult
+from slidegate.steps.embed.classifier import TissueResult
 
 
 @show.register
@@ -99,7 +100,7 @@ def _(result: results.Comparison) -> None:
         if len(rows[0].over_folds) == 1:  # With several tasks, the report has the room.
             say("Over the folds: mean ± standard deviation", "bold")
             cells = [
-                [row.variant, *own.values()] for row in rows for own in row.over_folds.values()
+                [row.variant, *task.values()] for row in rows for task in row.over_folds.values()
             ]
             table(["variant", *FOLD_METRICS], cells)
     say(f"Report: {typed(result.report)}")
@@ -114,22 +115,27 @@ def _(result: results.RunResult) -> None:
     losses(result.slides.large_losses)
     show(result.comparison)
     show(result.gate)
-    if result.gate.promote_now:
-        say("It is the champion.")
-    elif result.gate.verdict.outcome == "pass":
-        promote = f"{program()} promote {typed(result.folder)} --version {result.gate.version}"
-        say(f"To make it the champion: {promote}")
-    else:
+    if result.gate.verdict.outcome != "pass":
         say("Nothing was promoted.")
-    say(f"Open MLflow: {program()} ui {typed(result.folder)}")
+    elif result.gate.version == result.gate.champion:
+        say("It is the champion.")
+
+
+@advise.register
+def _(result: results.RunResult, invocation: Invocation) -> None:
+    advise(result.gate, invocation)
+    say(f"Open MLflow: {invocation.command('ui')}")
 
 
 @show.register
 def _(result: results.Restoration) -> None:
     say(f"Data version {result.data_version} is in {typed(result.folder)}.")
-    say(
-        "Train on it with `slidegate train --restored`. Without that flag, today's tables are read."
-    )
+
+
+@advise.register
+def _(result: results.Restoration, invocation: Invocation) -> None:
+    say(f"To train on it: {invocation.command('train', '--restored')}")
+    say("Without --restored, a command reads today's tables. The restored data is kept.")
 
 
 @show.register
@@ -142,8 +148,8 @@ def _(result: results.WeightFiles) -> None:
 @show.register
 def _(result: TissueResult) -> None:
     rows = [
-        [name, *own.patches.values(), _share(own.predicted, place)]
-        for place, (name, own) in enumerate(result.classes.items())
+        [name, *found.patches.values(), _share(found.predicted, place)]
+        for place, (name, found) in enumerate(result.classes.items())
     ]
     if rows:
         table(["class", "train", "validation", "test", "test sensitivity"], rows)

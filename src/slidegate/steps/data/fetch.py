@@ -13,24 +13,21 @@ from slidegate.downloads.planning import plan_downloads
 from slidegate.downloads.transfer import download
 from slidegate.errors import InputError, suggest
 from slidegate.features.recipes import pin_encoder
-from slidegate.runtime import progress
-from slidegate.steps.data import old as data
-from slidegate.steps.data.sources import checksums_of
+from slidegate.runtime.progress import Progress
+from slidegate.steps.context import Context
 from slidegate.steps.results import CohortDownloads, Downloads, WeightFiles
+from slidegate.steps.walk import run_through
 from slidegate.study.cohort import Cohort
-from slidegate.study.schema import Study
 from slidegate.study.tissue import Patches
-from slidegate.study.workspace import Workspace
 
 
 def fetch(
-    workspace: Workspace, *, only: str | None, limit: int | None, dry_run: bool, workers: int
+    context: Context, *, only: str | None, limit: int | None, dry_run: bool, workers: int
 ) -> Downloads:
     """`limit` counts the slides that each cohort is to have, so a second call adds none."""
-    data.resolve(workspace)
-    study = workspace.resolved_study()
+    study, workspace, progress = context.study, context.workspace, context.progress
     cohorts = {name: cohort for name, cohort in study.cohorts.items() if cohort.fetch}
-    archives = [own for own in study.tissue.patches if own.url] if study.tissue else []
+    archives = [source for source in study.tissue.patches if source.url] if study.tissue else []
     if not cohorts and not archives:
         raise InputError("No cohort says where its slides come from. Give one a `fetch` section.")
     if only is not None and only not in cohorts:
@@ -39,20 +36,20 @@ def fetch(
         )
     # `--cohort` and `--limit` ask for a few slides, not for gigabytes of patches.
     whole = not cohorts or (only is None and limit is None)
-    patches = {own.path: _patches(own, workspace, dry_run) for own in archives if whole}
+    patches = {source.path: _patches(source, context, dry_run) for source in archives if whole}
     if not cohorts:
         return Downloads(dry_run=dry_run, cohorts={}, patches=patches)
-    data.version_data(workspace)
+    run_through("version", context)
     slides = select_slides(study, workspace, load_csv(workspace.listing))
 
     results = {}
     for name in [only] if only else cohorts:
-        cohort, own = cohorts[name], slides[slides["cohort"] == name]
+        cohort, rows = cohorts[name], slides[slides["cohort"] == name]
         assert cohort.fetch is not None
-        if not own["needs_name"].all():
+        if not rows["needs_name"].all():
             raise InputError(f"Cohort '{name}' lists patients. `fetch` needs slide ids.")
-        is_present = own["candidates"].map(lambda paths: any(map(is_supported, paths)))
-        due = own[~is_present & (own["slide_id"] != "")].sort_values("slide_id")
+        is_present = rows["candidates"].map(lambda paths: any(map(is_supported, paths)))
+        due = rows[~is_present & (rows["slide_id"] != "")].sort_values("slide_id")
         due = due if limit is None else due.head(max(limit - is_present.sum(), 0))
         slide_ids, patients = (
             due[c].str.removeprefix(cohort.id_prefix) for c in ("slide_id", "patient_id")
@@ -71,40 +68,43 @@ def fetch(
             unavailable=plan.unavailable,
         )
         if not dry_run:
-            results[name] = _download(name, plan, results[name], workspace, cohort, workers)
+            results[name] = _download(name, plan, results[name], context, workers)
     return Downloads(dry_run=dry_run, cohorts=results, patches=patches)
 
 
-def fetch_weights(study: Study, workspace: Workspace) -> WeightFiles:
+def fetch_weights(context: Context) -> WeightFiles:
     """Put every network that the study starts from into the Hugging Face cache."""
+    study, workspace = context.study, context.workspace
     encoders = [variant.encoder for variant in study.variants().values()]
     if any(cohort.features for cohort in study.cohorts.values()):
         encoders = []
     if study.tissue and study.tissue.patches:
         encoders.append(study.tissue.backbone)
-    wanted = dict.fromkeys((own.name, own.weights) for own in encoders)
+    wanted = dict.fromkeys((encoder.name, encoder.weights) for encoder in encoders)
     files = {
         name: pin_encoder(name, workspace.locate(weights) if weights else None)[1]
-        for name, weights in progress.track("Fetching weights", wanted)
+        for name, weights in context.progress.track("Fetching weights", wanted)
     }
     return WeightFiles(files=files)
 
 
-def _patches(source: Patches, workspace: Workspace, dry_run: bool) -> str:
-    target = workspace.locate(source.path)
+def _patches(source: Patches, context: Context, dry_run: bool) -> str:
+    target = context.workspace.locate(source.path)
     if target.is_dir() and any(target.iterdir()):
         return "present"
     if dry_run:
         return f"to fetch from {source.url}"
     assert source.url is not None
     assert source.md5 is not None
-    with _counting(f"Downloading {source.path}", None) as on_bytes:
+    with _counting(f"Downloading {source.path}", None, context.progress) as on_bytes:
         download_archive(source.url, source.md5, target, on_bytes)
     return "downloaded"
 
 
 @contextmanager
-def _counting(activity: str, total: int | None) -> Iterator[Callable[[int], None]]:
+def _counting(
+    activity: str, total: int | None, progress: Progress
+) -> Iterator[Callable[[int], None]]:
     received = 0
 
     def on_bytes(size: int) -> None:
@@ -131,15 +131,14 @@ def _download(
     name: str,
     plan: DownloadPlan,
     planned: CohortDownloads,
-    workspace: Workspace,
-    cohort: Cohort,
+    context: Context,
     workers: int,
 ) -> CohortDownloads:
     total = None if planned.unknown_sizes else planned.planned_bytes + 1
-    folder = workspace.locate(cohort.location)
-    with _counting(f"Downloading {name}", total) as on_bytes:
+    folder = context.workspace.locate(context.study.cohorts[name].location)
+    with _counting(f"Downloading {name}", total, context.progress) as on_bytes:
         outcomes = download(plan, folder, workers=workers, on_bytes=on_bytes)
-    checksums_of(workspace).remember({p: md5 for o in outcomes for p, md5 in o.md5_by_file.items()})
+    context.checksums.remember({p: md5 for o in outcomes for p, md5 in o.md5_by_file.items()})
     failed = {
         outcome.slide_id: outcome.reason for outcome in outcomes if outcome.status == "failed"
     }

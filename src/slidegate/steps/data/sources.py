@@ -9,6 +9,7 @@ from itertools import filterfalse
 from pathlib import Path, PurePosixPath
 
 from slidegate.backends import s3
+from slidegate.backends.mlflow.location import ARTIFACTS
 from slidegate.cohorts.audit_files import UNREAD
 from slidegate.cohorts.manifest import Checksums
 from slidegate.cohorts.matching import is_supported
@@ -29,6 +30,7 @@ from slidegate.slides.formats import (
     splits_dicom_folder,
     without_twins,
 )
+from slidegate.steps.context import Context
 from slidegate.study.cohort import Cohort, is_s3
 from slidegate.study.schema import Compute
 from slidegate.study.workspace import Workspace
@@ -54,11 +56,13 @@ class PinnedFile:
 
 
 class Folder:
-    def __init__(self, name: str, cohort: Cohort, workspace: Workspace) -> None:
-        self._name = name
+    def __init__(
+        self, name: str, cohort: Cohort, workspace: Workspace, checksums: Checksums
+    ) -> None:
+        self._name, self._checksums = name, checksums
         self.root, self._cohort = workspace.locate(cohort.location), cohort
-        self._own, self._checksums = workspace.outputs(), checksums_of(workspace)
-        self._own += [workspace.features, workspace.state, workspace.folder / "mlartifacts"]
+        real = Workspace(workspace.original or workspace.folder)
+        self._results = [*real.outputs(), real.features, real.state, real.folder / ARTIFACTS]
         context = cohort.features and cohort.features.context
         self._context = workspace.locate(context) if context else None
         for folder in filter(None, [self.root, self._context]):
@@ -71,18 +75,20 @@ class Folder:
     def slides(self) -> list[str]:
         found = find_inputs(self.root, features=bool(self._cohort.features))
         # A study may name its own folder, which holds our pictures and bags too.
-        own = [
-            path for path in [*self._own, self._context] if path and path.is_relative_to(self.root)
+        passed_over = [
+            path
+            for path in [*self._results, self._context]
+            if path and path.is_relative_to(self.root)
         ]
         return [
             path.relative_to(self.root).as_posix()
             for path in found
-            if not any(path.is_relative_to(ours) for ours in own)
+            if not any(path.is_relative_to(folder) for folder in passed_over)
         ]
 
     def pin(self, slides: Sequence[str]) -> dict[str, list[PinnedFile]]:
         files = {slide: self._files(slide) for slide in slides}
-        names = {path: name for own in files.values() for name, path in own.items()}
+        names = {path: name for parts in files.values() for name, path in parts.items()}
         sums = {
             path: _unread_checksum(self._name, name, path.lstat().st_size)
             for path, name in names.items()
@@ -90,8 +96,10 @@ class Folder:
         }
         sums |= self._checksums.of(path for path in names if path not in sums)
         return {
-            slide: [PinnedFile(name, path.stat().st_size, sums[path]) for name, path in own.items()]
-            for slide, own in files.items()
+            slide: [
+                PinnedFile(name, path.stat().st_size, sums[path]) for name, path in parts.items()
+            ]
+            for slide, parts in files.items()
         }
 
     def context_file(self, slide: str) -> Path | None:
@@ -119,8 +127,11 @@ class Bucket:
         return {slide: self._slides[slide] for slide in slides}
 
 
-def open_source(name: str, cohort: Cohort, workspace: Workspace) -> Folder | Bucket:
-    return Bucket(name, cohort) if is_s3(cohort.location) else Folder(name, cohort, workspace)
+def open_source(name: str, context: Context) -> Folder | Bucket:
+    """Return the place where the named cohort's files are."""
+    if is_s3((cohort := context.study.cohorts[name]).location):
+        return Bucket(name, cohort)
+    return Folder(name, cohort, context.workspace, context.checksums)
 
 
 def find_inputs(folder: Path, *, features: bool) -> list[Path]:
@@ -142,10 +153,6 @@ def slides_at(url: str) -> tuple[str, dict[str, list[PinnedFile]]]:
 
 def slide_cache(parent: Path, compute: Compute) -> s3.SlideCache:
     return s3.SlideCache(parent / "s3-cache", int(compute.cache_gb * 10**9))
-
-
-def checksums_of(workspace: Workspace) -> Checksums:
-    return Checksums(workspace.state / "checksums.sqlite")
 
 
 @contextmanager

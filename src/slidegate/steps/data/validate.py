@@ -1,28 +1,21 @@
-"""The `labels` and `split` stages."""
+"""The `validate` step: reads the labels from the tables, and audits them."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
-
+from slidegate.backends.expectations import run_suites
 from slidegate.cohorts.assembly import assemble
 from slidegate.cohorts.audit import audit_suites, count_cohorts
 from slidegate.cohorts.findings import Audit
 from slidegate.cohorts.manifest import slide_checksums
-from slidegate.cohorts.splits import split_patients
 from slidegate.cohorts.tables import export_csv, load_csv, save_csv
-from slidegate.errors import InputError
+from slidegate.reports.pages import render
 from slidegate.runtime.files import write_text
+from slidegate.steps.context import Context
 from slidegate.steps.results import AuditResult
-from slidegate.study.schema import stratum_column
-from slidegate.study.workspace import Workspace
 
 
-def write_labels(workspace: Workspace) -> None:
-    with _never_collected():
-        from slidegate.backends.expectations import run_suites
-        from slidegate.reports.pages import render
-
-    study, docs = workspace.resolved_study(), workspace.reports / "audit"
+def validate(context: Context) -> str:
+    """Write the audit and, unless it finds errors, the labels."""
+    study, workspace = context.study, context.workspace
+    docs = workspace.reports / "audit"
     assembly = assemble(study, workspace, load_csv(workspace.listing))
     counts = count_cohorts(assembly, study)
     suites = audit_suites(assembly, counts, slide_checksums(load_csv(workspace.manifest)), study)
@@ -38,29 +31,4 @@ def write_labels(workspace: Workspace) -> None:
     AuditResult.read(workspace).require_clean(to_train=False)
     save_csv(assembly.labels, workspace.labels)
     save_csv(assembly.attributes, workspace.attributes)
-
-
-def write_splits(workspace: Workspace) -> None:
-    study, labels = workspace.resolved_study(), load_csv(workspace.labels)
-    AuditResult.read(workspace).require_clean(to_train=True)
-    if not study.named("internal"):
-        raise InputError("The study has no internal cohort to train on.")
-    labels["hospital"] = load_csv(workspace.attributes)[stratum_column("hospital")]
-    present = labels["slide_id"].isin(load_csv(workspace.manifest)["slide_id"])
-    for name, cohort in study.cohorts.items():
-        if not present[labels["cohort"] == name].any():
-            remedy = "Run `slidegate fetch`." if cohort.fetch else "See reports/audit/matches.csv."
-            raise InputError(f"No file in {cohort.location} matches a row of '{name}'. {remedy}")
-    internal = labels[present & labels["cohort"].isin(study.named("internal"))]
-    save_csv(split_patients(internal, list(study.labels.learnt), study.split), workspace.splits)
-
-
-@contextmanager
-def _never_collected() -> Iterator[None]:
-    """For large imports, whose objects the collector would search in vain, now and at exit."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
+    return f"warnings: {len(audit.findings)}"

@@ -1,5 +1,6 @@
-"""The `manifest` stage: copies of the tables, a list of the slide files, and their checksums."""
+"""The `version` step: copies of the tables, a list of the slide files, and their checksums."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -10,18 +11,25 @@ from slidegate.cohorts.assembly import select_slides
 from slidegate.cohorts.manifest import MANIFEST_COLUMNS
 from slidegate.cohorts.tables import require_table, save_csv
 from slidegate.errors import InputError, SlidegateError
-from slidegate.runtime.files import file_digest
+from slidegate.runtime.files import file_digest, key_of, remove, write_text
+from slidegate.steps import keys
+from slidegate.steps.context import Context
 from slidegate.steps.data.sources import open_source
 from slidegate.study.cohort import Table, is_s3
-from slidegate.study.workspace import Workspace
 
 
-def write_manifest(workspace: Workspace) -> None:
-    study = workspace.resolved_study()
+def version_data(context: Context) -> None:
+    """Copy the tables into the study, and pin every slide that it uses."""
+    study, workspace = context.study, context.workspace
+    write_text(workspace.params, study.model_dump_json(indent=1))
+    settings = {"labels": keys.audit_settings(study), "split": keys.split_settings(study)}
+    stage_keys = {stage: key_of(inputs) for stage, inputs in settings.items()}
+    write_text(workspace.stage_keys, json.dumps(stage_keys))
+    remove(workspace.tables)
     for name, cohort in study.cohorts.items():
         for part, table in cohort.tables.items():
-            _copy_table(table, workspace, workspace.table_copy(name, part, table))
-    sources = {name: open_source(name, cohort, workspace) for name, cohort in study.cohorts.items()}
+            _copy_table(table, context, workspace.table_copy(name, part, table))
+    sources = {name: open_source(name, context) for name in study.cohorts}
     listed = [(name, path) for name, source in sources.items() for path in source.slides()]
     for name, path in listed:
         if (shown := path.encode(errors="replace").decode()) != path:
@@ -32,22 +40,23 @@ def write_manifest(workspace: Workspace) -> None:
     # Only the slides that the study uses are read: the folder may hold many more.
     slides = select_slides(study, workspace, files)
     rows = []
-    for name, own in slides[slides["path"] != ""].groupby("cohort"):
-        pins = sources[name].pin(list(own["path"]))
-        for slide_id, path in zip(own["slide_id"], own["path"], strict=True):
+    for name, found in slides[slides["path"] != ""].groupby("cohort"):
+        pins = sources[name].pin(list(found["path"]))
+        for slide_id, path in zip(found["slide_id"], found["path"], strict=True):
             rows += [
                 (name, slide_id, path, f.file, f.size, f.checksum, f.version_id) for f in pins[path]
             ]
     save_csv(pd.DataFrame(sorted(set(rows)), columns=MANIFEST_COLUMNS), workspace.manifest)
 
 
-def _copy_table(table: Table, workspace: Workspace, copy: Path) -> None:
+def _copy_table(table: Table, context: Context, copy: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
     if is_s3(table.path):
         s3.fetch_object(table.path, copy)
     else:
-        path = workspace.locate(table.path)
+        path = context.workspace.locate(table.path)
         if table.url and not path.exists():
+            path = copy.with_name("download") if context.is_preview else path
             _download(table, path)
         require_table(path)
         shutil.copyfile(path, copy)

@@ -1,15 +1,14 @@
 """Which folder of the feature store each variant reads."""
 
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 
-from slidegate.features.bags import FORMAT_VERSION
-from slidegate.features.imports import IMPORT_VERSION, Provenance, require_alike
-from slidegate.features.recipes import pin_encoder
+from slidegate.features.imports import Provenance, require_alike
 from slidegate.features.store import Extraction, FeatureStore, Weights
 from slidegate.features.tissue import TISSUE_FILE
-from slidegate.runtime.files import key_of
-from slidegate.steps.embed.tissue_result import classifier_folder, tissue_filter
+from slidegate.steps import keys
+from slidegate.steps.context import Context
+from slidegate.steps.embed.classifier import TissueResult, classifier_folder, pinned, tissue_filter
 from slidegate.study.learning import IMPORTED
 from slidegate.study.schema import Study
 from slidegate.study.unused import changed_keys
@@ -37,33 +36,39 @@ class FeatureSet:
     def extracted(
         cls, workspace: Workspace, extraction: Extraction, weights: Weights, views: int = 1
     ) -> "FeatureSet":
-        return cls(FeatureStore(workspace.features / extraction.key), views, extraction, weights)
+        store = FeatureStore(workspace.features / keys.feature_set(extraction))
+        return cls(store, views, extraction, weights)
 
 
-def feature_sets(study: Study, workspace: Workspace) -> dict[str, FeatureSet]:
-    variants = study.variants()
+def feature_sets(context: Context) -> dict[str, FeatureSet]:
+    """Return the feature set of each variant. A tissue classifier must be ready by now."""
+    classifier = [TissueResult.path(context.workspace)]
+    return context.derived("feature sets", classifier, lambda: _feature_sets(context))
+
+
+def distinct_sets(context: Context) -> list[FeatureSet]:
+    """The study's own feature set, then any others that its ablations read."""
+    return list(dict.fromkeys(feature_sets(context).values()))
+
+
+def _feature_sets(context: Context) -> dict[str, FeatureSet]:
+    study, workspace, variants = context.study, context.workspace, context.study.variants()
     if study.imports_features:
         return {n: imported_set(study, workspace, v.tiles.limit) for n, v in variants.items()}
 
-    pin, sets = cache(pin_encoder), {}
+    pin, sets = cache(partial(pinned, context=context)), {}
     for name, variant in variants.items():
         encoder, tiles = variant.encoder, variant.tiles
-        pinned, path = pin(
-            encoder.name, workspace.locate(encoder.weights) if encoder.weights else None
-        )
+        network, path = pin(encoder.name, encoder.weights)
         tissue = tissue_filter(study, workspace, tiles) if tiles.keep == "tumour" else None
         extraction = Extraction(
-            tiles=tiles, encoder=pinned, precision=encoder.precision, tissue=tissue
+            tiles=tiles, encoder=network, precision=encoder.precision, tissue=tissue
         )
         weights = Weights(path, classifier_folder(workspace) / TISSUE_FILE if tissue else None)
         sets[name] = FeatureSet.extracted(workspace, extraction, weights, encoder.views)
     # Variants that differ only in their views share bags, which hold the most that any needs.
-    return {
-        name: replace(
-            own, views=max(other.views for other in sets.values() if other.key == own.key)
-        )
-        for name, own in sets.items()
-    }
+    most = {s.key: max(o.views for o in sets.values() if o.key == s.key) for s in sets.values()}
+    return {name: replace(features, views=most[features.key]) for name, features in sets.items()}
 
 
 def imported_set(study: Study, workspace: Workspace, limit: int | None) -> FeatureSet:
@@ -71,11 +76,11 @@ def imported_set(study: Study, workspace: Workspace, limit: int | None) -> Featu
     declared = None
     for name, cohort in study.cohorts.items():
         if features := cohort.features:
-            own = Provenance(
+            stated = Provenance(
                 encoder=features.encoder, tile_um=features.tile_um, context=bool(features.context)
             )
             declared = require_alike(
-                declared or own, own, f"cohort '{name}'", "another cohort holds"
+                declared or stated, stated, f"cohort '{name}'", "another cohort holds"
             )
     assert declared is not None
     tiles = study.tiles
@@ -84,6 +89,5 @@ def imported_set(study: Study, workspace: Workspace, limit: int | None) -> Featu
         tile_um=tiles.size * tiles.mpp[0] if changed_keys(tiles) & {"size", "mpp"} else None,
         context=declared.context,
     )
-    key = key_of(FORMAT_VERSION, IMPORT_VERSION, declared.model_dump(), limit)
-    store = FeatureStore(workspace.features / key)
+    store = FeatureStore(workspace.features / keys.imported_set(declared, limit))
     return FeatureSet(store, declared=declared, expected=expected, limit=limit)

@@ -12,8 +12,10 @@ from slidegate.cohorts.manifest import combined_checksum
 from slidegate.cohorts.tables import load_csv
 from slidegate.features.bags import write_bag
 from slidegate.features.store import Entry, entry_of
-from slidegate.runtime.files import atomic, file_digest, key_of
+from slidegate.runtime.files import atomic, file_digest
 from slidegate.slides.formats import slide_files
+from slidegate.steps import keys
+from slidegate.steps.context import Context
 from slidegate.steps.data.sources import PinnedFile, slide_cache, streamed
 from slidegate.steps.embed.feature_sets import FeatureSet
 from slidegate.study.cohort import is_s3
@@ -47,14 +49,32 @@ class SlideJob:
     @cached_property
     def input_key(self) -> str:
         context = [file.checksum for file in self.files if file.is_context]
-        return key_of(self.checksum, self.mpp, *context)
+        return keys.slide(self.checksum, self.mpp, context)
 
     @property
     def size(self) -> int:
         return sum(file.size for file in self.files)
 
 
-def slide_jobs(study: Study, workspace: Workspace) -> list[SlideJob]:
+def slide_jobs(context: Context) -> list[SlideJob]:
+    """A job for each slide of the manifest."""
+    study, workspace = context.study, context.workspace
+    files = [workspace.manifest, workspace.attributes]
+    return context.derived("slide jobs", files, lambda: _slide_jobs(study, workspace))
+
+
+def views_of(job: SlideJob, features: FeatureSet, study: Study) -> int:
+    """Only slides that can be trained on get flipped and rotated views."""
+    return features.views if study.cohorts[job.cohort].role == "internal" else 1
+
+
+def entries_of(features: FeatureSet, jobs: list[SlideJob], study: Study) -> dict[str, Entry]:
+    """What the store holds of these very slides, by slide id."""
+    wanted = ((job.slide_id, job.input_key, views_of(job, features, study)) for job in jobs)
+    return features.store.lookup_all(wanted)
+
+
+def _slide_jobs(study: Study, workspace: Workspace) -> list[SlideJob]:
     mpp = load_csv(workspace.attributes).set_index("slide_id")["mpp"].to_dict()
     cache = slide_cache(workspace.state, study.compute)
     files: dict[tuple[str, str, str], list[PinnedFile]] = {}
@@ -63,7 +83,7 @@ def slide_jobs(study: Study, workspace: Workspace) -> list[SlideJob]:
     ):
         files.setdefault((cohort, slide_id, path), []).append(PinnedFile(file, int(size), *pin))
     jobs = []
-    for (name, slide_id, path), own in files.items():
+    for (name, slide_id, path), pinned in files.items():
         location, imported = study.cohorts[name].location, study.cohorts[name].features
         jobs.append(
             SlideJob(
@@ -71,7 +91,7 @@ def slide_jobs(study: Study, workspace: Workspace) -> list[SlideJob]:
                 slide_id=slide_id,
                 location=location if is_s3(location) else str(workspace.locate(location)),
                 path=path,
-                files=tuple(own),
+                files=tuple(pinned),
                 mpp=float(mpp[slide_id]) if mpp[slide_id] else None,
                 context=workspace.locate(imported.context) / path
                 if imported and imported.context
@@ -89,7 +109,7 @@ def embed_chunk(sets: tuple[FeatureSet, ...], jobs: list[SlideJob]) -> list[list
     from slidegate.features.extractor import embed_together
 
     # After a crash, part of the chunk may be there already.
-    found = [[own.store.lookup(j.slide_id, j.input_key, j.views) for own in sets] for j in jobs]
+    found = [[s.store.lookup(j.slide_id, j.input_key, j.views) for s in sets] for j in jobs]
     due = [job for job, entries in zip(jobs, found, strict=True) if not all(entries)]
     done = [list(filter(None, entries)) for entries in found if all(entries)]
 
@@ -145,6 +165,4 @@ def _extractors(sets: tuple[FeatureSet, ...]) -> list["Extractor"]:
     """Kept, so that a worker loads its networks once."""
     from slidegate.features.extractor import Extractor
 
-    return [
-        Extractor(own.extraction, own.weights) for own in sets if own.extraction and own.weights
-    ]
+    return [Extractor(s.extraction, s.weights) for s in sets if s.extraction and s.weights]

@@ -1,7 +1,7 @@
 """The `tissue` step: trains and registers the tissue classifier, or fetches one to reuse."""
 
 import shutil
-import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,64 +9,43 @@ import pandas as pd
 
 from slidegate.backends.mlflow.store import Store, open_store
 from slidegate.backends.mlflow.tissue_model import save_tissue_model
-from slidegate.backends.ray.cluster import ray_cluster
-from slidegate.cohorts.patches import PARTS, list_patches
+from slidegate.cohorts.patches import PARTS
 from slidegate.cohorts.tables import save_csv
 from slidegate.errors import InputError, SlidegateError
-from slidegate.features.recipes import PinnedEncoder, pin_encoder
 from slidegate.features.tissue import TissueCard
-from slidegate.runtime import progress
-from slidegate.runtime.files import atomic, code_version, key_of, write_text
-from slidegate.steps.data.sources import checksums_of
-from slidegate.steps.embed.tissue_result import (
+from slidegate.runtime.files import atomic, code_version, write_text
+from slidegate.runtime.progress import Progress
+from slidegate.steps import keys
+from slidegate.steps.context import Context
+from slidegate.steps.embed.classifier import (
     ClassResult,
     TissueResult,
     classifier_folder,
+    is_trained,
+    receipt_of,
     settings_key,
     tissue_filter,
-    tumour_classes,
+    tissue_job,
 )
 from slidegate.steps.release.frozen import fetched
-from slidegate.steps.sweep.tracking import kubeflow_tags
 from slidegate.study.overrides import flattened
-from slidegate.study.schema import Study
-from slidegate.study.tissue import Tissue
 from slidegate.study.workspace import Workspace
 from slidegate.training.tissue.job import ACTIVITY, TissueJob
 
-_VERSIONED = ["checksum", "class", "mpp", "part"]
 
-
-def train_classifier(workspace: Workspace) -> TissueResult:
-    study = workspace.resolved_study()
-    if study.tissue is None:
-        raise InputError("The study has no `tissue` section.")
-    progress.report(ACTIVITY)
-    TissueResult.path(workspace).unlink(missing_ok=True)
+def train_classifier(context: Context) -> str:
+    """Leave the study's classifier in reports/tissue, for the later steps."""
+    study, workspace = context.study, context.workspace
+    assert study.tissue is not None
     with open_store(study, workspace, f"{study.name}-tissue") as store:
         if model := study.tissue.model:
             _reuse(model, workspace)
             result = TissueResult(settings_key=settings_key(study), model=model)
         else:
-            result = _train(study.tissue, study, store, workspace)
+            result = _train(store, context)
     result.write(workspace)
     tissue_filter(study, workspace, study.tiles)  # A reused one may not suit the study.
-    score = f", test accuracy {result.test['accuracy']:.3f}" if result.test else ""
-    progress.finish(ACTIVITY, result.model + score)
-    return result
-
-
-def pin_backbone(tissue: Tissue, workspace: Workspace) -> tuple[PinnedEncoder, Path]:
-    weights = workspace.locate(tissue.backbone.weights) if tissue.backbone.weights else None
-    pinned, weights = pin_encoder(tissue.backbone.name, weights)
-    if not pinned.recipe.shareable:
-        raise InputError(
-            f"tissue.backbone: a registered model carries its classifier, which {pinned.name}'s "
-            "licence may forbid. Choose one of timm's own models."
-        )
-    # The whole network, on pixels between −1 and 1, as in the paper.
-    changes = {"pooling": "native", "mean": (0.5,) * 3, "std": (0.5,) * 3}
-    return pinned.model_copy(update={"recipe": pinned.recipe.model_copy(update=changes)}), weights
+    return result.model + (f", test accuracy {result.test['accuracy']:.3f}" if result.test else "")
 
 
 def _reuse(model: str, workspace: Workspace) -> None:
@@ -84,21 +63,14 @@ def _adopt(folder: Path, workspace: Workspace) -> None:
         shutil.rmtree(classifier_folder(workspace), ignore_errors=True)
 
 
-def _train(tissue: Tissue, study: Study, store: Store, workspace: Workspace) -> TissueResult:
-    patches = list_patches(tissue, workspace, checksums_of(workspace))
-    tumour_classes(tissue.tumour, sorted(patches["class"].unique()))
-    backbone, weights = pin_backbone(tissue, workspace)
-    version = key_of(patches[_VERSIONED].to_numpy().tolist())
-    scale = study.tiles.size, study.tiles.mpp[0], study.tiles.tolerance
-    code = code_version("training/tissue", "models/tissue.py")
-    key = key_of(version, backbone.model_dump(), tissue.training.model_dump(), scale, code)
-    folder = workspace.trials / f"tissue-{key}"
-    job = TissueJob(patches, backbone, weights, study.tiles, tissue.training, folder)
-    if not job.record_file.exists():
-        _run_on_ray(job, study, workspace)
+def _train(store: Store, context: Context) -> TissueResult:
+    study, workspace, (job, _) = context.study, context.workspace, tissue_job(context)
+    patches = job.patches
+    if not is_trained(job, context):
+        _run_on_ray(job, context)
     _adopt(job.model, workspace)
     listed = TissueResult.path(workspace).with_name("patches.csv")
-    save_csv(patches[["source", "path", *_VERSIONED]], listed)
+    save_csv(patches[["source", "path", *keys.PATCH_COLUMNS]], listed)
 
     confusion = np.array(job.record().confusion)
     sizes = pd.crosstab(patches["class"], patches["part"])[PARTS]
@@ -107,7 +79,7 @@ def _train(tissue: Tissue, study: Study, store: Store, workspace: Workspace) -> 
         for name, row in zip(job.classes, confusion, strict=True)
     }
     test = scores_of(confusion)
-    run_id, number = _logged(job, store, tissue, version, test, listed, workspace)
+    run_id, number = _logged(job, store, test, listed, context)
     return TissueResult(
         settings_key=settings_key(study),
         model=store.registry.uri(number),
@@ -124,64 +96,59 @@ def scores_of(confusion: np.ndarray) -> dict[str, float]:
     return {"accuracy": float(confusion.trace() / confusion.sum()), "f1": float(f1.mean())}
 
 
-def _run_on_ray(job: TissueJob, study: Study, workspace: Workspace) -> None:
+def _run_on_ray(job: TissueJob, context: Context) -> None:
     job.failure.unlink(missing_ok=True)
-    progress.report(ACTIVITY, note="starting Ray")
-    with (
-        ray_cluster(study.compute.address, study.compute.gpus) as cluster,
-        tempfile.TemporaryDirectory(dir=workspace.state) as storage,
-    ):
-        workers = study.compute.workers
-        if workers > 1:
-            error = cluster.together(_work, job, workers=workers, storage=Path(storage))
-        else:
-            ((_, error),) = cluster.spread(
-                _work, [job], cpus=cluster.cpus, gpus=min(cluster.gpus, 1)
-            )
+    receipt_of(job).withdraw()
+    context.progress.report(ACTIVITY, note="starting Ray")
+    cluster, work = context.ray.cluster(), partial(_work, context.progress)
+    if (workers := context.study.compute.workers) > 1:
+        error = cluster.together(work, job, workers=workers, scratch=context.workspace.state)
+    else:
+        ((_, error),) = cluster.spread(work, [job], at_once=1)
     if job.failure.exists():
         raise InputError(job.failure.read_text(encoding="utf-8"))
     if error:
         raise error
 
 
-def _work(job: TissueJob) -> None:
+def _work(progress: Progress, job: TissueJob) -> None:
+    from slidegate.training.process_group import ProcessGroup
     from slidegate.training.tissue.loop import run_job  # Only the workers need torch.
 
-    if job.record_file.exists() or job.failure.exists():
-        return  # Ray restarts a team one of whose workers has left.
+    if receipt_of(job).path.exists() or job.failure.exists():
+        return  # Ray restarts a group one of whose workers has left.
     try:
-        run_job(job)
+        run_job(job, progress)
     except SlidegateError as error:
         write_text(job.failure, str(error))
         raise
+    if ProcessGroup.current().is_first:
+        receipt_of(job).write({}, [job.model, job.record_file])
+        job.checkpoint.unlink()
 
 
 def _logged(
-    job: TissueJob,
-    store: Store,
-    tissue: Tissue,
-    version: str,
-    test: dict[str, float],
-    listed: Path,
-    workspace: Workspace,
+    job: TissueJob, store: Store, test: dict[str, float], listed: Path, context: Context
 ) -> tuple[str, int]:
     """Return the run and the registered version that hold these very weights."""
     weights = TissueCard.read(job.model).network.weights_sha256
     for known in store.registry.versions():
         if known.tags.get("weights") == weights:
             return known.run_id, known.number
-    record, params = job.record(), {"backbone": tissue.backbone.name, "classes": job.classes}
+    record, params = job.record(), {"backbone": job.backbone.name, "classes": job.classes}
+    version = keys.patches(job.patches)
     tags = {"data_version": version, "code_version": code_version(), "weights": weights}
     run_id = store.create_run(
-        f"{tissue.backbone.name} {weights[:6]}",
-        tags=tags | kubeflow_tags(workspace),
-        params=params | dict(flattened(tissue.training.model_dump(), "training.")),
+        f"{job.backbone.name} {weights[:6]}",
+        tags={**tags, **context.tags},
+        params=params | dict(flattened(job.settings.model_dump(), "training.")),
         datasets={"patches": "internal"},
         started=record.started,
     )
     store.log_metrics(run_id, record.history)
     store.log_metrics(run_id, [{f"test/{name}": value for name, value in test.items()}])
-    store.log_files(run_id, [listed, workspace.params])
+    store.log_files(run_id, [listed])
+    store.log_text(run_id, context.workspace.params.name, context.study.model_dump_json(indent=1))
     model = store.log_model(run_id, job.model, save_tissue_model)
     store.end_run(run_id, "FINISHED", record.ended)
     return run_id, store.registry.register(model, run_id, tags)

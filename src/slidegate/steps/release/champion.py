@@ -3,37 +3,30 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from slidegate.backends.mlflow.registry import Registry, Version
 from slidegate.backends.mlflow.store import Store
+from slidegate.backends.mlflow.tracked import Version
 from slidegate.errors import InputError
 from slidegate.evaluation.challenge import Champion
 from slidegate.features.store import MISSING, OK
 from slidegate.inference.card import Card
+from slidegate.steps.context import Context
 from slidegate.steps.release.frozen import embed_for, fetched, score_frozen
-from slidegate.steps.release.versions import predecessors
 from slidegate.steps.sweep.seen import completed, unchecked_ids
 from slidegate.study.schema import Study
-from slidegate.study.workspace import Workspace
 
 
-def rival_of(weights: str, registry: Registry, study: Study) -> Version | None:
-    """The champion or, if the candidate has the champion's own weights, the one before it."""
-    champion = registry.champion() if study.gate else None
-    line = [champion, *predecessors(registry, champion)] if champion else []
-    return next((version for version in line if version.tags.get("weights") != weights), None)
-
-
-def embed_for_champion(
-    registry: Registry, rival: Version, study: Study, workspace: Workspace
-) -> None:
-    """While the GPUs are at hand. If the champion cannot be scored, the gate will say why."""
-    with suppress(InputError), fetched(registry.uri(rival.number), workspace) as folder:
-        embed_for(folder, study, workspace, _judged(study))
+def embed_for_champion(rival: Version, store: Store, context: Context) -> None:
+    """Make the bags that the champion reads. If it cannot be scored, the gate will say why."""
+    with (
+        suppress(InputError),
+        fetched(store.registry.uri(rival.number), context.workspace) as folder,
+    ):
+        embed_for(folder, _judged(context.study), context, f"version {rival.number}")
 
 
 @dataclass(frozen=True)
-class Opposition:
-    champion: Champion | None = None
+class ChampionScores:
+    predictions: Champion | None = None
     obstacle: str = ""
     """Why there can be no comparison."""
     cause: str = ""
@@ -41,27 +34,29 @@ class Opposition:
     notes: tuple[str, ...] = ()
 
 
-def score_champion(store: Store, rival: Version, study: Study, workspace: Workspace) -> Opposition:
+def score_champion(rival: Version, store: Store, context: Context) -> ChampionScores:
+    """Score the cohorts that the rules name, without the patients that the champion has seen."""
+    study, workspace = context.study, context.workspace
     name = f"Version {rival.number}, the model to match,"
     try:
         with fetched(store.registry.uri(rival.number), workspace) as folder:
             card = Card.read(folder)
             seen = completed(card.seen, store)
-            slides = score_frozen(folder, seen, study, workspace, _judged(study))
+            slides = score_frozen(folder, seen, _judged(study), context, f"version {rival.number}")
     except InputError as error:
-        return Opposition(obstacle=f"{name} cannot be scored.", cause=str(error))
+        return ChampionScores(obstacle=f"{name} cannot be scored.", cause=str(error))
     notes = unchecked_ids(name, seen)
-    for cohort, own in slides[slides["status"] != MISSING].groupby("cohort"):
-        if failed := (own["status"] != OK).sum():
-            notes.append(f"{name} could not score {failed} of {len(own)} slides of '{cohort}'.")
-            if failed > study.evaluation.max_failed_share * len(own):
-                return Opposition(obstacle=notes[-1])
+    for cohort, present in slides[slides["status"] != MISSING].groupby("cohort"):
+        if failed := (present["status"] != OK).sum():
+            notes.append(f"{name} could not score {failed} of {len(present)} slides of '{cohort}'.")
+            if failed > study.evaluation.max_failed_share * len(present):
+                return ChampionScores(obstacle=notes[-1])
     if leaked := slides.loc[slides["seen"], "patient_id"].nunique():
         notes.append(
             f"{name} was trained or tuned on {leaked} external patients. They are left out of the "
             "comparison with it."
         )
-    return Opposition(Champion(slides[~slides["seen"]], card.decider), notes=tuple(notes))
+    return ChampionScores(Champion(slides[~slides["seen"]], card.decider), notes=tuple(notes))
 
 
 def _judged(study: Study) -> list[str]:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from slidegate.backends.mlflow.store import has_store, open_store
+from slidegate.backends.mlflow.location import has_store
+from slidegate.backends.mlflow.store import open_store
 from slidegate.cohorts.tables import export_csv
 from slidegate.errors import InputError
 from slidegate.evaluation.comparison import Scores, standings
@@ -14,19 +15,19 @@ from slidegate.features.store import OK
 from slidegate.inference.card import Card
 from slidegate.reports.comparison import CohortComparison
 from slidegate.reports.evaluation import MODEL, write_evaluation
-from slidegate.runtime import progress
-from slidegate.steps.data import old as data
+from slidegate.steps.context import Context
 from slidegate.steps.release.frozen import fetched, score_frozen
 from slidegate.steps.release.results import CohortEvaluation, Evaluation
 from slidegate.steps.sweep.ensembles import for_people
 from slidegate.steps.sweep.seen import completed, unchecked_ids
-from slidegate.study.schema import Study
-from slidegate.study.workspace import Workspace
+from slidegate.steps.walk import run_through
 
 _ACTIVITY = "Evaluating"
 
 
-def evaluate(study: Study, workspace: Workspace, model: str | None) -> Evaluation:
+def evaluate(model: str | None, context: Context) -> Evaluation:
+    """`model` is a URI or a folder; by default, the champion."""
+    study, workspace, progress = context.study, context.workspace, context.progress
     if model is None or not Path(model).is_dir():
         with open_store(study, workspace) as store:  # From here on, MLflow looks models up there.
             model = model or store.registry.champion_uri()
@@ -36,9 +37,8 @@ def evaluate(study: Study, workspace: Workspace, model: str | None) -> Evaluatio
         if seen.withheld and has_store(study, workspace):
             with open_store(study, workspace) as store:
                 seen = completed(seen, store)
-        data.version_data(workspace)
-        data.validate(workspace, to_train=False)
-        slides = score_frozen(folder, seen, study, workspace, list(study.cohorts))
+        run_through("validate", context)
+        slides = score_frozen(folder, seen, list(study.cohorts), context, "the model")
     if not (slides["status"] == OK).any():
         raise InputError(f"No slide could be scored: {slides['status'].value_counts().to_dict()}.")
 
@@ -47,15 +47,15 @@ def evaluate(study: Study, workspace: Workspace, model: str | None) -> Evaluatio
     shutil.rmtree(target, ignore_errors=True)
     export_csv(for_people(slides), target / "predictions.csv")
     compared, cohorts = [], {}
-    for name, own in slides.groupby("cohort"):
-        new = own[(own["status"] == OK) & ~own["seen"]]
+    for name, rows in slides.groupby("cohort"):
+        new = rows[(rows["status"] == OK) & ~rows["seen"]]
         if len(new):
             scores = {MODEL: Scores(new, per_patient(new, card.decider), card.decider)}
             compared.append(CohortComparison(name, scores, standings(scores, MODEL)))
-        cohorts[name] = _summary(own, new).model_copy(
+        cohorts[name] = _summary(rows, new).model_copy(
             update={"auroc": compared[-1].standings[0].auroc if len(new) else {}}
         )
-    warnings = [line for name, own in cohorts.items() for line in own.warnings(name)]
+    warnings = [line for name, cohort in cohorts.items() for line in cohort.warnings(name)]
     warnings += unchecked_ids("The model", seen)
     write_evaluation(
         target,

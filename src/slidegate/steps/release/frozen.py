@@ -3,20 +3,26 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from slidegate.backends.pyfunc import fetch_packaged
+from slidegate.cohorts.tables import save_csv
 from slidegate.errors import InputError, listing
 from slidegate.evaluation.predictions import truth_column
 from slidegate.features.bags import StoredBag
 from slidegate.features.imports import Provenance, require_alike
-from slidegate.features.store import OK
-from slidegate.inference.card import Card, weights_of
+from slidegate.features.store import OK, FeatureStore
+from slidegate.inference.card import CARD_FILE, REFERENCE_FILE, Card, weights_of
 from slidegate.inference.fingerprints import Fingerprints
+from slidegate.runtime.files import key_of
+from slidegate.steps import keys
+from slidegate.steps.context import Context
 from slidegate.steps.embed.embed import index_features
 from slidegate.steps.embed.feature_sets import FeatureSet, imported_set
+from slidegate.steps.receipts import Receipt
 from slidegate.steps.sweep.ensembles import labelled_slides, with_bags
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
@@ -31,10 +37,10 @@ def fetched(uri: str, workspace: Workspace) -> Iterator[Path]:
 
 
 def embed_for(
-    folder: Path, study: Study, workspace: Workspace, cohorts: list[str]
+    folder: Path, cohorts: list[str], context: Context, name: str
 ) -> tuple[FeatureSet, pd.DataFrame]:
-    """Make the bags that the model reads. Returns them with their index."""
-    card = Card.read(folder)
+    """Make the bags that the model reads, and return them with their index. `name` is shown."""
+    study, workspace, card = context.study, context.workspace, Card.read(folder)
     _require_same_classes(card, study)
     if study.imports_features != bool(card.imported):
         needs, has = ("features", "slides") if card.imported else ("slides", "features")
@@ -45,7 +51,12 @@ def embed_for(
         given = workspace.locate(study.encoder.weights) if study.encoder.weights else None
         weights = weights_of(card.extraction, folder, given)
         features = FeatureSet.extracted(workspace, card.extraction, weights)
-    index, _ = index_features([features], study, workspace, cohorts)
+    activity = f"Embedding slides for {name}"
+    index, made = index_features([features], cohorts, context, activity)
+    if made:
+        context.progress.finish(activity, f"{made:,} new bags")
+    else:
+        context.progress.clear(activity)
     if card.imported:
         found = Provenance.model_validate(features.store.settings())
         require_alike(card.imported, found, "the study", "the model was trained on")
@@ -53,23 +64,40 @@ def embed_for(
 
 
 def score_frozen(
-    folder: Path, seen: Fingerprints, study: Study, workspace: Workspace, cohorts: list[str]
+    folder: Path, seen: Fingerprints, cohorts: list[str], context: Context, name: str
 ) -> pd.DataFrame:
     """Return these cohorts' slides, with predictions and whether the model has `seen` them.
 
     A patient has been seen if their id, or any of their slides, was trained or tuned on.
     """
-    from slidegate.inference.predictor import Predictor
-
-    features, index = embed_for(folder, study, workspace, cohorts)
-    predictor = Predictor(folder)
-    slides = labelled_slides(study, workspace)
+    study, card = context.study, Card.read(folder)
+    features, index = embed_for(folder, cohorts, context, name)
+    slides = labelled_slides(study, context.workspace)
     slides = with_bags(slides[slides["cohort"].isin(cohorts)], index)
-    for task in predictor.card.decider.scheme.tasks.keys() - study.labels.tasks.keys():
+    for task in card.decider.scheme.tasks.keys() - study.labels.tasks.keys():
         slides[truth_column(task)] = ""
-    names = slides.loc[slides["status"] == OK, "slide_id"]
-    scores = predictor.score({name: StoredBag(features.store.bag(name)) for name in names})
+
+    usable = slides[slides["status"] == OK]
+    files = [folder / name for name in (CARD_FILE, REFERENCE_FILE, *card.members)]
+    if lost := [path for path in files if not path.is_file()]:
+        raise InputError(f"The model lacks its file {lost[0]}.")
+    inputs = keys.frozen_scores(list(map(context.checksums.of_file, files)), features.key, usable)
+    path = context.workspace.frozen_scores / key_of(inputs) / "scores.csv"
+    receipt = Receipt(path.with_name("receipt.json"), path.parent)
+    if receipt.objections(inputs):
+        score = partial(_score, folder, features.store)
+        (table,) = context.ray.map(score, [list(usable["slide_id"])])
+        save_csv(table.reset_index(), path)
+        receipt.write(inputs, [path])
+    texts = dict.fromkeys(["slide_id", *card.decider.outputs], str)
+    scores = pd.read_csv(path, dtype=texts, na_filter=False).set_index("slide_id")
     return slides.assign(seen=seen.covers(slides)).join(scores, on="slide_id")
+
+
+def _score(folder: Path, store: FeatureStore, slide_ids: list[str]) -> pd.DataFrame:
+    from slidegate.inference.predictor import Predictor  # Only a worker needs torch.
+
+    return Predictor(folder).score({name: StoredBag(store.bag(name)) for name in slide_ids})
 
 
 def _require_same_classes(card: Card, study: Study) -> None:

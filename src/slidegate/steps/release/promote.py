@@ -2,71 +2,78 @@
 
 from collections.abc import Mapping
 
-from slidegate.backends.mlflow.registry import Registry, Version
 from slidegate.backends.mlflow.store import Store, open_store
+from slidegate.backends.mlflow.tracked import MODEL_KEY, Tracked, Version
 from slidegate.errors import InputError, NotPassedError
-from slidegate.runtime import progress
-from slidegate.runtime.files import file_digest, key_of
+from slidegate.steps import keys
+from slidegate.steps.context import Context
 from slidegate.steps.release.results import GateResult, Promotion
 from slidegate.steps.release.versions import (
-    predecessors,
     record_promotion,
     record_rollback,
     record_version,
 )
+from slidegate.steps.sweep.tracking import newest_sweep
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 
 _LONGEST_REASON = 1000
 
 
-def conditions(study: Study, workspace: Workspace) -> dict[str, str]:
-    """What a verdict was reached under. It lapses when one of these changes."""
-    return {
-        "data_version": workspace.data_version(),
-        "rules": _rules_key(study),
-        "slide_attributes": file_digest(workspace.attributes)[:16],
-    }
+def promote_judged(context: Context) -> str:
+    """The `promote` step: promote the model that the gate has just passed."""
+    promotion = promote(context.study, context.workspace)
+    return f"version {promotion.version} is the champion"
 
 
 def promote(
+    study: Study,
     workspace: Workspace,
     *,
     version: int | None = None,
     run_id: str | None = None,
     reason: str | None = None,
-    submitted: Study | None = None,
+    submitted: bool = False,
 ) -> Promotion:
     """Promote the version named, that of the run named or, by default, the last one judged.
 
     A `reason` overrides every objection. A `submitted` study has its data on a cluster, so its
-    newest sweep there says what the data version is.
+    newest sweep there says what the data version is. Otherwise the splits must be up to date.
     """
+    if version is not None and run_id is not None:
+        raise InputError("Give a version or a run, not both.")
     if reason is not None and not 0 < len(reason.strip()) <= _LONGEST_REASON:
         raise InputError(f"Give the reason in 1 to {_LONGEST_REASON:,} characters.")
-    study = submitted or workspace.resolved_study()
     with open_store(study, workspace) as store:
         registry = store.registry
         now, latest = _submitted_state(store, study) if submitted else _state(study, workspace)
-        run_id = _run_of(registry, version) if version is not None else run_id or latest
+        run_id = (
+            _numbered(store.tracked(), version, study).run_id
+            if version is not None
+            else run_id or latest
+        )
         if run_id is None:
             raise NotPassedError(f"No model of '{study.name}' has been judged yet.")
-        tags = store.get_run(run_id).tags
-        if registry.version_of(run_id) is None and reason is None:
-            verdict = tags.get("verdict", "none")
+        run = store.get_run(run_id)
+        if run.experiment != study.name:
+            raise InputError(f"Run {run_id} is not a sweep of '{study.name}'.")
+        if store.tracked().version_of(run.tags.get(MODEL_KEY)) is None and reason is None:
+            verdict = run.tags.get("verdict", "none")
             raise NotPassedError(f"Run {run_id} has no registered model. Its verdict: {verdict}.")
 
         with registry.locked() as crown:
-            chosen, previous = registry.version_of(run_id), registry.champion()
-            objection = _objection(chosen, previous, now, tags)
+            tracked = store.tracked()
+            chosen, previous = tracked.version_of(run.tags.get(MODEL_KEY)), tracked.champion
+            if version is not None:
+                chosen = _numbered(tracked, version, study)
+            objection = _objection(chosen, previous, now, run.tags)
             if objection and reason is None:
                 raise NotPassedError(objection)
             chosen = chosen or record_version(store, run_id)
             if not previous or previous.number != chosen.number:
                 forced = f"{reason} (Overridden: {objection})" if objection else ""
-                record_promotion(registry, chosen, previous, forced)
+                record_promotion(registry, chosen, tracked, forced)
                 crown(chosen.number)
-    progress.finish("Promoting", f"version {chosen.number} is the champion")
     return Promotion(
         model=study.name,
         version=chosen.number,
@@ -82,14 +89,14 @@ def rollback(study: Study, workspace: Workspace) -> Promotion:
         if (meant := registry.champion()) is None:
             raise InputError(f"'{study.name}' has no champion to roll back.")
         with registry.locked() as crown:
-            champion = registry.champion()
-            if champion is None or champion.number != meant.number:
+            champions = store.tracked().champions()
+            if not champions or champions[0].number != meant.number:
                 raise NotPassedError("The champion has just changed. Look, then try again.")
-            if not (earlier := predecessors(registry, champion)):
-                raise InputError(f"The champion, version {champion.number}, replaced no other.")
-            record_rollback(registry, champion, earlier)
+            if not (earlier := champions[1:]):
+                raise InputError(f"The champion, version {meant.number}, replaced no other.")
+            record_rollback(registry, meant, earlier)
             crown(earlier[0].number)
-    return Promotion(model=study.name, version=earlier[0].number, previous=champion.number)
+    return Promotion(model=study.name, version=earlier[0].number, previous=meant.number)
 
 
 def _objection(
@@ -112,27 +119,21 @@ def _objection(
 
 def _state(study: Study, workspace: Workspace) -> tuple[dict[str, str], str | None]:
     """Today's conditions, and the run that was judged last."""
-    judged = GateResult.path(workspace).exists()
-    return conditions(study, workspace), GateResult.read(workspace).run_id if judged else None
+    judged = GateResult.read_if_whole(workspace)
+    return keys.conditions(study, workspace), judged.run_id if judged else None
 
 
 def _submitted_state(store: Store, study: Study) -> tuple[dict[str, str], str | None]:
-    from slidegate.steps.sweep.tracking import newest_sweep
-
     if (sweep := newest_sweep(store)) is None:
         raise NotPassedError(f"'{study.name}' has no sweep on {study.mlflow}.")
     data = {
         key: sweep.tags[key] for key in ("data_version", "slide_attributes") if key in sweep.tags
     }
-    return data | {"rules": _rules_key(study)}, sweep.id
+    return data | {"rules": keys.rules(study)}, sweep.id
 
 
-def _rules_key(study: Study) -> str:
-    return key_of([rule.model_dump() for rule in study.gate], study.evaluation.max_failed_share)
-
-
-def _run_of(registry: Registry, number: int) -> str:
-    for version in registry.versions():
+def _numbered(tracked: Tracked, number: int, study: Study) -> Version:
+    for version in tracked.versions:
         if version.number == number:
-            return version.run_id
-    raise InputError(f"The model '{registry.name}' has no version {number}.")
+            return version
+    raise InputError(f"The model '{study.name}' has no version {number}.")

@@ -1,35 +1,52 @@
-"""What the gate and the registry's steps return. Light to import."""
+"""What the gate and the registry's steps return."""
 
 from pathlib import Path
+from typing import Self
 
+from slidegate.backends.mlflow.tracked import MODEL_KEY, Tracked
 from slidegate.errors import NotPassedError, listing
 from slidegate.evaluation.standings import Estimate
 from slidegate.evaluation.verdict import Verdict
 from slidegate.steps.stored import Stored
 from slidegate.study.base import Section
+from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 
 
 class GateResult(Stored):
     key: str
+    """Empty if the champion could not be scored, since that is tried again."""
     run_id: str
     candidate: str
     verdict: Verdict
     cause: str = ""
     """Why the champion could not be scored."""
     challenged: int | None
-    """The champion when the verdict was reached."""
+    """The version that it had to match: the champion or, for the champion, the one before."""
     models_scored: dict[str, int]
     """On each external cohort, in all of the study's sweeps."""
     version: int | None = None
     """In the registry, which takes only models that have passed."""
     champion: int | None = None
-    """Before any promotion that follows."""
     promote_now: bool = False
 
     @classmethod
     def path(cls, workspace: Workspace) -> Path:
         return workspace.reports / "gate" / "verdict.json"
+
+    def as_things_stand(self, tracked: Tracked, study: Study) -> Self:
+        """Fill in `version`, `champion` and `promote_now`, which change without a new verdict."""
+        run = tracked.sweep(self.run_id)
+        model_key = run.tags.get(MODEL_KEY) if run else None
+        version, passed = tracked.version_of(model_key), self.verdict.outcome == "pass"
+        # What a person has rolled back, only a person promotes again.
+        automatic = study.promotion == "auto" and not tracked.was_rolled_back(model_key)
+        standing = {
+            "version": version and version.number,
+            "champion": tracked.champion and tracked.champion.number,
+            "promote_now": passed and automatic,
+        }
+        return self.model_copy(update=standing)
 
     @property
     def exit_code(self) -> int:

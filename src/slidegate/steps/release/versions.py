@@ -6,14 +6,13 @@ import tempfile
 from datetime import UTC, datetime
 from pathlib import Path
 
-from slidegate.backends.mlflow.registry import Registry, Version
+from slidegate.backends.mlflow.registry import Registry
 from slidegate.backends.mlflow.store import Store
+from slidegate.backends.mlflow.tracked import MODEL_KEY, REPLACED, ROLLED_BACK, Tracked, Version
 from slidegate.errors import InputError
 
 MODEL_CARD = "model-card.md"
-_ROLLED_BACK = "rolled_back"
-_REPLACED = "replaced"
-_OF_THE_VERDICT = ("weights", "data_version", "rules", "slide_attributes", "challenged", "verdict")
+_OF_THE_VERDICT = (MODEL_KEY, "data_version", "rules", "slide_attributes", "challenged", "verdict")
 _FORCED = "**Promoted by force.** The tag `forced` gives the reason.\n\n"
 _SEE_CARD = f"\nCohorts, metrics and subgroups are in `{MODEL_CARD}`, among the model's files.\n"
 
@@ -25,7 +24,10 @@ def record_version(store: Store, run_id: str) -> Version:
         raise InputError(f"Run {run_id} is not a sweep of '{store.name}' that has been judged.")
     counts = {key: value for key, value in run.tags.items() if key.startswith("models_scored.")}
     tags = counts | {key: run.tags[key] for key in _OF_THE_VERDICT}
-    if (version := registry.version_of(run_id)) is None:
+    tags = {"judged_in": run_id} | tags
+    if (version := store.tracked().version_of(run.tags[MODEL_KEY])) is None:
+        if not store.has_model(run.tags["model_uri"]):
+            raise InputError(f"The model of run {run_id} has been deleted. Train it again.")
         number, forced = registry.register(run.tags["model_uri"], run_id, tags), ""
     else:
         number, forced = version.number, version.tags.get("forced", "")
@@ -36,24 +38,21 @@ def record_version(store: Store, run_id: str) -> Version:
     with tempfile.TemporaryDirectory() as scratch:
         card = store.download(run_id, MODEL_CARD, Path(scratch)).read_text(encoding="utf-8")
     registry.describe(number, _FORCED * bool(forced) + card.partition("\n## Data")[0] + _SEE_CARD)
-    return next(own for own in registry.versions() if own.number == number)
+    return next(version for version in registry.versions() if version.number == number)
 
 
-def record_promotion(
-    registry: Registry, chosen: Version, previous: Version | None, forced: str
-) -> None:
-    """Before the alias moves, so that a champion never lacks its record."""
-    replaced = str(previous.number) if previous else ""
+def record_promotion(registry: Registry, chosen: Version, tracked: Tracked, forced: str) -> None:
+    """Call it before the alias moves, so that a champion never lacks its record."""
+    replaced = str(tracked.champion.number) if tracked.champion else ""
     what = "forced" if forced else "promoted"
     event = _event(
         what + f" in place of {replaced}" * bool(replaced) + f": {forced}" * bool(forced)
     )
-    earlier = [previous, *predecessors(registry, previous)] if previous else []
-    twins = _twins(registry, chosen.tags["weights"])
-    others = [own for own in earlier if own.number not in {twin.number for twin in twins}]
+    twins = tracked.versions_of(chosen.tags[MODEL_KEY])
+    others = [earlier for earlier in tracked.champions() if earlier not in twins]
     registry.tag(chosen.number, _chain(others) | event)
-    for twin in (twin for twin in twins if twin.tags.get(_ROLLED_BACK)):
-        registry.tag(twin.number, {_ROLLED_BACK: ""})
+    for twin in (twin for twin in twins if twin.tags.get(ROLLED_BACK)):
+        registry.tag(twin.number, {ROLLED_BACK: ""})
     if forced:
         registry.tag(chosen.number, {"forced": forced})
         registry.describe(chosen.number, _FORCED + chosen.description.removeprefix(_FORCED))
@@ -61,27 +60,12 @@ def record_promotion(
 
 def record_rollback(registry: Registry, champion: Version, earlier: list[Version]) -> None:
     restored = earlier[0].number
-    registry.tag(champion.number, {_ROLLED_BACK: "true"} | _event(f"rolled back to {restored}"))
+    registry.tag(champion.number, {ROLLED_BACK: "true"} | _event(f"rolled back to {restored}"))
     registry.tag(restored, _chain(earlier[1:]) | _event(f"restored in place of {champion.number}"))
 
 
-def predecessors(registry: Registry, champion: Version) -> list[Version]:
-    """The champions before this one, latest first, that still exist."""
-    versions = {str(version.number): version for version in registry.versions()}
-    return [versions[n] for n in champion.tags.get(_REPLACED, "").split() if n in versions]
-
-
-def was_rolled_back(registry: Registry, weights: str) -> bool:
-    """By weights: a changed sweep registers the same model as a new version."""
-    return any(own.tags.get(_ROLLED_BACK) for own in _twins(registry, weights))
-
-
-def _twins(registry: Registry, weights: str) -> list[Version]:
-    return [version for version in registry.versions() if version.tags.get("weights") == weights]
-
-
 def _chain(versions: list[Version]) -> dict[str, str]:
-    return {_REPLACED: " ".join(str(version.number) for version in versions)}
+    return {REPLACED: " ".join(str(version.number) for version in versions)}
 
 
 def _event(what: str) -> dict[str, str]:

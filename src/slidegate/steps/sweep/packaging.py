@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from slidegate.features.bags import StoredBag
+from slidegate.features.bags import StoredBag, at_magnification
 from slidegate.features.imports import Provenance
+from slidegate.features.recipes import Recipe
 from slidegate.features.tissue import TISSUE_FILE
 from slidegate.inference.card import CARD_FILE, ENCODER_FILE, REFERENCE_FILE, Card
 from slidegate.inference.familiarity import Reference, fit_reference, summary_of
@@ -24,11 +25,7 @@ def package(ensemble: Ensemble, data_version: str, folder: Path) -> None:
     for trial, member in zip(trials, members, strict=True):
         shutil.copyfile(trial.weights, folder / member)
     if features.extraction and features.weights and features.extraction.encoder.recipe.shareable:
-        from slidegate.features.networks import TileNetwork
-
-        TileNetwork(features.extraction.encoder.recipe, features.weights.encoder).save(
-            folder / ENCODER_FILE
-        )
+        _add_encoder(features.extraction.encoder.recipe, features.weights.encoder, folder)
     if features.weights and features.weights.tissue:
         shutil.copyfile(features.weights.tissue, folder / TISSUE_FILE)
     reference, familiar_distances = _reference(ensemble)
@@ -52,6 +49,15 @@ def package(ensemble: Ensemble, data_version: str, folder: Path) -> None:
     write_text(folder / CARD_FILE, card.model_dump_json(indent=1))
 
 
+def _add_encoder(recipe: Recipe, weights: Path, folder: Path) -> None:
+    if weights.suffix == Path(ENCODER_FILE).suffix:
+        shutil.copyfile(weights, folder / ENCODER_FILE)
+        return
+    from slidegate.features.networks import TileNetwork  # Slow to import, and seldom needed.
+
+    TileNetwork(recipe, weights).save(folder / ENCODER_FILE)
+
+
 def fingerprints(ensemble: Ensemble) -> Fingerprints:
     """Of every patient and slide that it was trained or tuned on, private ids included."""
     return Fingerprints.of(_salt(ensemble), _used(ensemble))
@@ -63,8 +69,6 @@ def _salt(ensemble: Ensemble) -> str:
 
 def _reference(ensemble: Ensemble) -> tuple[Reference, dict[int, float]]:
     """From a slide each of some patients: a patient's second slide would seem too familiar."""
-    from slidegate.models.classifier import at_magnification
-
     shuffled = _used(ensemble).sample(frac=1, random_state=0)
     chosen = shuffled.drop_duplicates("patient_id")["slide_id"][:_REFERENCE_PATIENTS]
     store, magnification = ensemble.features.store, ensemble.variant.model.magnification

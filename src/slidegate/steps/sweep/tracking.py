@@ -1,61 +1,49 @@
 """A sweep in MLflow: a parent run, and a child for each trial."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from types import TracebackType
 from typing import Self
 
-from slidegate.backends.mlflow.store import Run, Store
-from slidegate.cohorts.tables import load_csv
+from slidegate.backends.mlflow.store import Store
+from slidegate.backends.mlflow.tracked import MODEL_KEY, SWEEP, Run
 from slidegate.runtime.files import code_version, key_of
-from slidegate.steps.sweep.ensembles import Ensemble
+from slidegate.steps import keys
+from slidegate.steps.context import Context
+from slidegate.steps.sweep.ensembles import Ensemble, trials_of
 from slidegate.study.overrides import flattened
-from slidegate.study.schema import FULL, Study, Variant
-from slidegate.study.workspace import Workspace
+from slidegate.study.schema import FULL, Variant
 from slidegate.training.trials import Trial
 
 PARENT_TAG = "mlflow.parentRunId"
 COMPARED = {"compared": "true"}
-_SWEEP = {"kind": "sweep"}
 
 
 def newest_sweep(store: Store, **tags: str) -> Run | None:
     """The sweep that was asked for last, which may have been trained long before."""
-    runs = store.find_runs(**_SWEEP, **tags)
+    runs = store.find_runs(**SWEEP, **tags)
     return max(runs, key=lambda run: run.tags["requested"], default=None)
-
-
-def kubeflow_tags(workspace: Workspace) -> dict[str, str]:
-    """On a cluster, the link from an MLflow run to the Kubeflow run."""
-    link = workspace.kubeflow_link
-    return {"kubeflow_run": link.read_text(encoding="utf-8")} if link.exists() else {}
 
 
 class SweepLog:
     """The same trials always map to the same runs. A child is logged whole, once its trial ends."""
 
-    def __init__(
-        self, store: Store, study: Study, workspace: Workspace, ensembles: Mapping[str, Ensemble]
-    ) -> None:
-        self._store, self._study, self._workspace = store, study, workspace
-        self._trials = [trial for ensemble in ensembles.values() for trial in ensemble.trials]
+    def __init__(self, store: Store, context: Context, ensembles: Mapping[str, Ensemble]) -> None:
+        self._store, self._study, self._workspace = store, context.study, context.workspace
         self._common = {
-            "data_version": workspace.data_version(),
+            "data_version": context.workspace.data_version(),
             "code_version": code_version(),
-            "workspace": key_of(str(workspace.trials.resolve())),
+            "workspace": key_of(str(context.workspace.trials.resolve())),
+            **context.tags,
         }
-        origin = kubeflow_tags(workspace)
-        self._common |= origin
         # These trials are locked, so a run of theirs that is still going was killed.
         store.end_abandoned_runs(workspace=self._common["workspace"])
-        pixel_sizes = list(load_csv(workspace.attributes)["mpp"])
-        key = key_of([(trial.name, trial.key) for trial in self._trials], pixel_sizes)
+        key = keys.sweep([(t.name, t.key) for t in trials_of(ensembles)], context.workspace)
         found = [run for run in store.find_runs(sweep=key) if self._is_ours(run, ensembles)]
-        self.tags = found[0].tags if found else {}
+        self.tags = dict(found[0].tags) if found else {}
         self.run_id = found[0].id if found else self._create_parent(key)
-        self.set_tags(
-            **origin, requested=datetime.now(UTC).isoformat(timespec="microseconds"), **_SWEEP
-        )
+        now = datetime.now(UTC).isoformat(timespec="microseconds")
+        self.set_tags(**context.tags, **SWEEP, requested=now)
         self._was_finished = bool(found) and found[0].finished
         children = store.find_runs(**{PARENT_TAG: self.run_id})
         self._logged = {child.tags["trial"] for child in children if child.finished}
@@ -78,9 +66,9 @@ class SweepLog:
         self._store.set_tags(self.run_id, tags)
         self.tags |= tags
 
-    def add_finished(self) -> None:
-        for trial in self._trials:
-            if trial.name not in self._logged and trial.finished:
+    def add_finished(self, trials: Iterable[Trial]) -> None:
+        for trial in trials:
+            if trial.name not in self._logged:
                 result = trial.result()
                 run_id = self._create_child(trial, {}, result.started)
                 best = {
@@ -89,20 +77,18 @@ class SweepLog:
                 self._store.log_metrics(run_id, result.history)
                 self._store.log_metrics(run_id, [best | {"best/epoch": result.best_epoch}])
                 self._store.end_run(run_id, "FINISHED", result.ended)
-                self._logged.add(trial.name)
 
-    def add_failed(self, reasons: Mapping[str, str]) -> None:
-        for trial in self._trials:
-            if trial.name in reasons.keys() - self._failed:
-                run_id = self._create_child(trial, {"failure": reasons[trial.name]})
-                self._store.end_run(run_id, "FAILED")
+    def add_failed(self, trials: Iterable[Trial], reason: str) -> None:
+        for trial in trials:
+            if trial.name not in self._failed:
+                self._store.end_run(self._create_child(trial, {"failure": reason}), "FAILED")
 
     def _is_ours(self, run: Run, ensembles: Mapping[str, Ensemble]) -> bool:
         """The gate scores this folder's trials, so a run's model must be made of those."""
         if "model_uri" not in run.tags:
             return run.tags["workspace"] == self._common["workspace"]
         candidate = ensembles[run.tags["candidate"]]
-        same = candidate.finished and candidate.weights_key == run.tags["weights"]
+        same = candidate.finished and candidate.model_key == run.tags[MODEL_KEY]
         return same and self._store.has_model(run.tags["model_uri"])
 
     def _create_parent(self, key: str) -> str:
@@ -128,7 +114,9 @@ class SweepLog:
         run_id = self._store.create_run(
             name, tags=self._common | tags, params=params, datasets=roles, started=started
         )
-        self._store.log_files(run_id, [self._workspace.folder / "dvc.lock", self._workspace.params])
+        self._store.log_files(run_id, [self._workspace.dvc_lock])
+        settings = self._study.model_dump_json(indent=1)
+        self._store.log_text(run_id, self._workspace.params.name, settings)
         return run_id
 
     def _params(self, variant: Variant) -> dict[str, object]:

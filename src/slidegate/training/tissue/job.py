@@ -50,7 +50,6 @@ class TissueJob:
 
     @property
     def record_file(self) -> Path:
-        """Written last, so a job that has it is whole."""
         return self.folder / "result.json"
 
     def record(self) -> TissueRecord:

@@ -14,9 +14,9 @@ from torch.optim.swa_utils import update_bn
 from slidegate.errors import SlidegateError
 from slidegate.features.tissue import TISSUE_CARD_FILE, TISSUE_FILE, TissueCard
 from slidegate.models.tissue import TissueClassifier
-from slidegate.runtime import progress
 from slidegate.runtime.files import atomic, file_digest, write_text
 from slidegate.runtime.hardware import best_device, has_fast_bfloat16, sent_to
+from slidegate.runtime.progress import SILENT, Progress
 from slidegate.runtime.threads import map_ahead
 from slidegate.training.checkpoints import Checkpoint, Record
 from slidegate.training.examples import Numbers
@@ -28,8 +28,9 @@ from slidegate.training.tissue.pictures import decoded
 _SETTLING_BATCHES = 16
 
 
-def run_job(job: TissueJob) -> None:
-    started, trainer = time.time(), TissueTrainer(job)
+def run_job(job: TissueJob, progress: Progress = SILENT) -> None:
+    """Train and test the classifier. The first worker writes the model and the record."""
+    started, trainer = time.time(), TissueTrainer(job, progress)
     record = trainer.fit()
     confusion = trainer.confusion("test")
     if not trainer.group.is_first:
@@ -52,13 +53,13 @@ def run_job(job: TissueJob) -> None:
         ended=time.time(),
     )
     write_text(job.record_file, result.model_dump_json())
-    job.checkpoint.unlink()
 
 
 class TissueTrainer:
     """Each worker holds its own share of the patches, and takes its part of every batch from it."""
 
-    def __init__(self, job: TissueJob) -> None:
+    def __init__(self, job: TissueJob, progress: Progress = SILENT) -> None:
+        self._progress = progress
         self.job, self.group, self.device = job, ProcessGroup.current(), best_device()
         settings, self._classes = job.settings, len(job.classes)
         self._bfloat16 = settings.precision == "auto" and has_fast_bfloat16(self.device)
@@ -106,7 +107,7 @@ class TissueTrainer:
             if self.group.is_first:
                 checkpoint.save(record)
                 note = f"epoch {epoch + 1}, validation accuracy {accuracy:.3f}"
-                progress.report(ACTIVITY, epoch + 0.5, epochs, note)
+                self._progress.report(ACTIVITY, epoch + 0.5, epochs, note)
         self.network.load_state_dict(record.best_weights)
         return record
 

@@ -1,34 +1,31 @@
-"""The user's terminal while a command runs: progress on stderr, and all chatter in a log."""
+"""Shows the progress that a command's processes report, on a terminal or in a notebook."""
 
 import json
-import os
-import sys
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+import rich.progress
 from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 
-from slidegate.runtime.logs import output_to
-from slidegate.runtime.progress import EVENTS_VARIABLE
+from slidegate.runtime.progress import Progress
 
+EVENTS_PREFIX = ".events-"
 _SECONDS_BETWEEN_LINES = 15
 
 
 @contextmanager
-def showing_progress(log: Path) -> Iterator[None]:
+def showing_progress(screen: IO[str], folder: Path) -> Iterator[Progress]:
+    """Yield a reporter whose events pass through `folder`, which every worker must see."""
     with (
-        os.fdopen(os.dup(2), "w") as screen,
-        tempfile.NamedTemporaryFile("r", dir=log.parent, prefix=".events-") as events,
-        output_to(log, " ".join(["slidegate", *sys.argv[1:2]])),
+        tempfile.NamedTemporaryFile("r", dir=folder, prefix=EVENTS_PREFIX) as events,
         _Display(Console(file=screen, markup=False, highlight=False)) as display,
     ):
-        os.environ[EVENTS_VARIABLE] = events.name
         ended = threading.Event()
 
         def follow() -> None:
@@ -42,14 +39,13 @@ def showing_progress(log: Path) -> Iterator[None]:
         follower = threading.Thread(target=follow, daemon=True)
         follower.start()
         try:
-            yield
+            yield Progress(Path(events.name))
         finally:
             ended.set()
             follower.join()
-            del os.environ[EVENTS_VARIABLE]
 
 
-class _Display(Progress):
+class _Display(rich.progress.Progress):
     """Live bars on a terminal; elsewhere, a line now and then."""
 
     def __init__(self, console: Console) -> None:

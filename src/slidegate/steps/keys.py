@@ -1,0 +1,227 @@
+"""What goes into the key of every stored result: all that changes the result, and nothing else.
+
+A result is made again when its key changes. Some keys are given as named parts, so that `status`
+can say which part has changed. `demands` compares these keys with what is stored.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from slidegate.evaluation.predictions import truth_column
+from slidegate.features import bags
+from slidegate.features.imports import IMPORT_VERSION, Provenance
+from slidegate.features.recipes import PinnedEncoder
+from slidegate.features.store import Extraction
+from slidegate.models.catalogue import MODELS, SHARED_SOURCES
+from slidegate.runtime.files import code_version, file_digest, files_in, key_of
+from slidegate.slides.formats import READER_VERSION
+from slidegate.steps.receipts import Inputs
+from slidegate.study.learning import Model
+from slidegate.study.schema import Study, Variant, stratum_column
+from slidegate.study.scheme import Scheme
+from slidegate.study.unused import keys_ignored_by
+from slidegate.study.workspace import Workspace
+
+_LOOP = [
+    *(f"training/{name}.py" for name in ("calibrating", "examples", "loop", "objective")),
+    *(f"training/{name}.py" for name in ("process_group", "replay", "running", "scoring")),
+    "evaluation/metrics.py",  # Validation chooses the epoch.
+]
+# The other keys of a task only say how tables spell it.
+_LEARNT_OF_A_TASK = {"classes", "role", "rules", "weight", "blocks"}
+PATCH_COLUMNS = ["checksum", "class", "mpp", "part"]
+
+
+def audit_settings(study: Study) -> Inputs:
+    return {
+        "the label scheme": key_of(study.labels.model_dump_json()),
+        "the cohorts": key_of(study.model_dump_json(include={"name", "cohorts"})),
+        "the rules": key_of([rule.model_dump() for rule in study.gate]),
+        "the strata": key_of(study.table_columns),
+        "the code": code_version(
+            *("cohorts", "study/scheme.py", "steps/data/validate.py", "backends/expectations.py")
+        ),
+    }
+
+
+def pinned(study: Study, workspace: Workspace) -> Inputs:
+    """The copies of the tables, and the checksums of the slides."""
+    tables = {
+        f"the table of {name}": _files(*files_in(workspace.tables / name)) for name in study.cohorts
+    }
+    return tables | {"the slide files": _files(workspace.listing, workspace.manifest)}
+
+
+def audit(study: Study, workspace: Workspace) -> Inputs:
+    """The labels and their audit."""
+    return {**pinned(study, workspace), **audit_settings(study)}
+
+
+def split_settings(study: Study) -> Inputs:
+    return {
+        "the split settings": key_of(study.split.model_dump()),
+        "the tasks": key_of(list(study.labels.learnt)),
+        "the cohorts": key_of({name: cohort.role for name, cohort in study.cohorts.items()}),
+        "the code": code_version("cohorts/splits.py", "cohorts/labels.py", "steps/data/split.py"),
+    }
+
+
+def splits(study: Study, workspace: Workspace) -> Inputs:
+    return {
+        "the labels": _files(workspace.labels, workspace.attributes, workspace.audit),
+        "the slide files": _files(workspace.manifest),
+        **split_settings(study),
+    }
+
+
+def patches(table: pd.DataFrame) -> str:
+    """The data version of a tissue classifier."""
+    return _rows(table, PATCH_COLUMNS)
+
+
+def tissue_classifier(study: Study, table: pd.DataFrame, backbone: PinnedEncoder) -> Inputs:
+    assert study.tissue is not None
+    return {
+        "the patches": patches(table),
+        "the backbone": key_of(backbone.model_dump()),
+        "its training settings": key_of(study.tissue.training.model_dump()),
+        "the tiles' scale": key_of(study.tiles.size, study.tiles.mpp[0], study.tiles.tolerance),
+        "its code": code_version("training/tissue", "models/tissue.py"),
+    }
+
+
+def feature_set(extraction: Extraction) -> str:
+    """All that decides a bag, apart from its slide. It names the bag's folder."""
+    tissue = extraction.tissue
+    sorting = tissue and (tissue.classifier.network.weights_sha256, tissue.tumour)
+    tiles = extraction.tiles.model_dump()
+    return key_of(bags.FORMAT_VERSION, READER_VERSION, tiles, extraction.encoder_key, sorting)
+
+
+def imported_set(declared: Provenance, limit: int | None) -> str:
+    return key_of(bags.FORMAT_VERSION, IMPORT_VERSION, declared.model_dump(), limit)
+
+
+def slide(checksum: str, mpp: float | None, context_checksums: Iterable[str]) -> str:
+    """The slide's part in its bag: its bytes and the pixel size that the study states for it."""
+    return key_of(checksum, mpp, *context_checksums)
+
+
+def feature_index(
+    study: Study, labels: pd.DataFrame, slides: Mapping[str, str], sets: Iterable[tuple[str, int]]
+) -> Inputs:
+    """`slides` has each slide's key, and `sets` each feature set's key and number of views."""
+    checked = study.model_dump(include={"tiles", "encoder"}) if study.imports_features else None
+    return {
+        "the slides": key_of(_rows(labels, ["cohort", "slide_id"]), slides),
+        "the tiles or the encoder": key_of(list(sets), checked),
+        "the cohorts": key_of(
+            {n: c.model_dump(include={"role", "features"}) for n, c in study.cohorts.items()}
+        ),
+        "the share that may fail": key_of(study.evaluation.max_failed_share),
+        "the code": code_version("steps/embed"),
+    }
+
+
+def trial(variant: Variant, scheme: Scheme, slides: pd.DataFrame, feature_set: str) -> Inputs:
+    """`slides` has the labels, bags and `part` of one fold's internal slides."""
+    used, model = slides[slides["part"] != "test"], variant.model
+    truths = [truth_column(task) for task in scheme.learnt]
+    sources = [f"models/{name}" for name in (*MODELS[model.name].sources, *SHARED_SOURCES)]
+    return {
+        "settings": key_of(_used_settings(model), variant.training.model_dump(), _learnt(scheme)),
+        "patients or labels": _rows(used, ["part", "patient_id", "slide_id", *truths]),
+        "bags": key_of(
+            _bags(model, used), model.reads_slides and (feature_set, variant.encoder.views)
+        ),
+        "code": code_version(*sources, *_LOOP),
+    }
+
+
+def scores(model: Model, slides: pd.DataFrame) -> Inputs:
+    """A trial's scores lie in its folder, and go when it is trained again."""
+    return {"bags": _bags(model, slides)}
+
+
+def frozen_scores(model_files: Sequence[str], feature_set: str, slides: pd.DataFrame) -> Inputs:
+    """The scores of a packaged model, given by its files' checksums. It runs on today's code."""
+    code = code_version("models", "inference", "training/scoring.py")
+    return {"model": key_of(model_files, code), "bags": key_of(feature_set, _bags(None, slides))}
+
+
+def model(variant: Variant, scheme: Scheme, weights: Sequence[str], feature_set: str) -> str:
+    """`weights` has the checksum of each trial's file, with its calibration and thresholds."""
+    return key_of(list(weights), _used_settings(variant.model), _learnt(scheme), feature_set)
+
+
+def sweep(trials: Iterable[tuple[str, str]], workspace: Workspace) -> str:
+    """An MLflow run stands for these trials, by name and key, on one version of the data."""
+    return key_of(list(trials), workspace.data_version(), _files(workspace.attributes))
+
+
+def comparison(study: Study, workspace: Workspace, sweep: object) -> Inputs:
+    """`sweep` says which run it is, and which models it holds."""
+    return {
+        "the sweep": key_of(sweep),
+        "the bags": _files(workspace.feature_index),
+        "the labels": _files(workspace.labels, workspace.attributes, workspace.audit),
+        "the strata": key_of(study.strata),
+        "the code": code_version("evaluation", "reports", "steps/sweep"),
+    }
+
+
+def conditions(study: Study, workspace: Workspace) -> dict[str, str]:
+    """What a verdict was reached under, as MLflow tags. A pass lapses when one of these changes."""
+    return {
+        "data_version": workspace.data_version(),
+        "rules": rules(study),
+        "slide_attributes": file_digest(workspace.attributes)[:16],
+    }
+
+
+def rules(study: Study) -> str:
+    return key_of([rule.model_dump() for rule in study.gate], study.evaluation.max_failed_share)
+
+
+def verdict(
+    study: Study,
+    workspace: Workspace,
+    *,
+    sweep: object,
+    rival: object,
+    attempts: Mapping[str, int],
+) -> Inputs:
+    """`rival` says which version the candidate has to match, if any."""
+    return {
+        **comparison(study, workspace, sweep),
+        "the rules": rules(study),
+        "the champion": key_of(rival),
+        "the earlier attempts": key_of(attempts),
+        "the code": code_version("evaluation", "reports", "steps/sweep", "steps/release"),
+    }
+
+
+def _used_settings(model: Model) -> dict[str, object]:
+    return model.model_dump(exclude=keys_ignored_by(model.name, model.fusion))
+
+
+def _learnt(scheme: Scheme) -> object:
+    # As a list: a key ignores the order of a mapping, but heads are stored in the tasks' order.
+    tasks = [(n, task.model_dump(include=_LEARNT_OF_A_TASK)) for n, task in scheme.tasks.items()]
+    return tasks, scheme.skip, scheme.agreeing
+
+
+def _bags(model: Model | None, slides: pd.DataFrame) -> str:
+    """A model that predicts from a table's column has that column's value in place of a bag."""
+    column = stratum_column(model.column) if model and model.column else "input_key"
+    return _rows(slides, ["slide_id", column])
+
+
+def _rows(table: pd.DataFrame, columns: list[str]) -> str:
+    return key_of([table[column].tolist() for column in columns])
+
+
+def _files(*paths: Path) -> str:
+    return key_of([path.exists() and file_digest(path) for path in paths])
