@@ -1,7 +1,7 @@
 """The Imaging Data Commons: a slide is one DICOM series, a folder in a public bucket.
 
-The index that ships with idc-index has no slide ids, so it only narrows the search to a patient's
-series. Each one's own header then says which slide it shows (ContainerIdentifier).
+The index in idc-index-data has no slide ids, so it only narrows the search to a patient's series.
+The header of each series then says which slide it shows (ContainerIdentifier).
 """
 
 import io
@@ -74,7 +74,7 @@ def candidate_series(slides: Mapping[str, str]) -> dict[str, list[Series]]:
     """Return the series that each slide could be, from the installed index alone."""
     if not slides:
         return {}
-    # Not through IDCClient, which loads every column of a million rows and starts s5cmd.
+    # IDC's client, idc-index, would load every column of a million rows and start s5cmd.
     index = pd.read_parquet(
         idc_index_data.IDC_INDEX_PARQUET_FILEPATH,
         columns=[
@@ -135,7 +135,7 @@ def _inspect(client: Any, series: Series) -> _Contents:
     if len(entries) != series.file_count:
         return _Contents(
             problem=f"the bucket has {len(entries)} files and the index says {series.file_count}; "
-            "upgrade idc-index, or complete the mirror"
+            "upgrade idc-index-data, or complete the mirror"
         )
     first_bytes = client.get_object(
         Bucket=series.bucket, Key=entries[0]["Key"], Range=f"bytes=0-{_HEADER_BYTES - 1}"
