@@ -3,11 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
 import requests
 from requests.exceptions import ChunkedEncodingError, ContentDecodingError, SSLError
+from tenacity import RetryCallState, RetryError, Retrying, retry_if_exception_type
 
 from slidegate.downloads import checks, web
 from slidegate.downloads.checks import Digest, WrongBytesError
@@ -34,36 +36,43 @@ class PartialFile:
         if self._path.exists():
             self._digest.read(self._path)
             self._on_progress(self._digest.size)
-        # Bytes left by an earlier run may be the bad ones, so they earn one fresh start.
-        may_start_again = self._digest.size > 0
-        while True:
+        if self._digest.size:
             self._download(session)
-            try:
-                checks.verify(self._path, self._digest, self._file)
-            except WrongBytesError:
-                self._discard()
-                if not may_start_again:
-                    raise
-                may_start_again = False
-            else:
-                self._validator.unlink(missing_ok=True)
-                return self._digest.md5
+            # Bytes left by an earlier run may be the bad ones, so they earn one fresh start.
+            with suppress(WrongBytesError):
+                return self._verified_md5()
+        self._download(session)
+        return self._verified_md5()
+
+    def _verified_md5(self) -> str:
+        try:
+            checks.verify(self._path, self._digest, self._file)
+        except WrongBytesError:
+            self._discard()
+            raise
+        self._validator.unlink(missing_ok=True)
+        return self._digest.md5
 
     def _download(self, session: requests.Session) -> None:
-        furthest, stalls = 0, 0
-        while not self._path.exists() or self._digest.size != self._file.size:
-            try:
-                self._request_the_rest(session)
-                return
-            except _BrokeOffError:
-                stalls = 0 if self._digest.size > furthest else stalls + 1
-                furthest = max(furthest, self._digest.size)
-                if stalls == _TRIES_WITHOUT_PROGRESS:
-                    raise WrongBytesError(
-                        f"the transfer keeps breaking off, after {furthest:,} bytes at most"
-                    ) from None
+        furthest = last_useful_try = 0
+
+        def is_stuck(tries: RetryCallState) -> bool:
+            nonlocal furthest, last_useful_try
+            if self._digest.size > furthest:
+                furthest, last_useful_try = self._digest.size, tries.attempt_number
+            return tries.attempt_number - last_useful_try == _TRIES_WITHOUT_PROGRESS
+
+        resuming = Retrying(retry=retry_if_exception_type(_BrokeOffError), stop=is_stuck)
+        try:
+            resuming(self._request_the_rest, session)
+        except RetryError:
+            raise WrongBytesError(
+                f"the transfer keeps breaking off, after {furthest:,} bytes at most"
+            ) from None
 
     def _request_the_rest(self, session: requests.Session) -> None:
+        if self._path.exists() and self._digest.size == self._file.size:
+            return
         headers = {"Accept-Encoding": "identity", **self._range_headers()}
         with session.get(
             self._file.url, headers=headers, stream=True, timeout=web.TIMEOUT

@@ -9,8 +9,11 @@ from functools import partial
 from http import HTTPStatus
 from typing import Any, TypeVar
 
+from tenacity import RetryError, Retrying, retry_if_exception, stop_after_delay, wait_fixed
+
 from slidegate.backends.kuberay.pods import REQUEST_SECONDS, Pods
 from slidegate.backends.kuberay.spec import GROUP, PLURAL, VERSION, Pod, RayJob, manifest
+from slidegate.backends.outages import keep_trying
 from slidegate.errors import SlidegateError
 from slidegate.runtime.interrupts import interrupt_on_sigterm
 
@@ -60,22 +63,25 @@ class _Running:
         """Replace what an earlier attempt left, since both would write to the same study."""
         body = manifest(self.job, min(LEASE_SECONDS, self.job.deadline_seconds))
         create = partial(self._request, self.api.create_namespaced_custom_object, body)
-        while True:
-            try:
-                # Otherwise an older KubeRay would drop the fields it lacks, authentication too.
-                self._patiently(partial(create, field_validation="Strict"))
-                break
-            except _RefusedError as error:
-                if error.status == HTTPStatus.NOT_FOUND:
-                    raise SlidegateError(
-                        f"The cluster has no namespace {self.job.namespace}, or no KubeRay."
-                    ) from error
-                if error.status != HTTPStatus.CONFLICT:
-                    raise
-            if time.monotonic() - self.started > self.job.start_seconds:
-                raise SlidegateError(f"An earlier Ray job, {self.job.name}, cannot be removed.")
-            self._delete(OUTAGE_SECONDS)
-            time.sleep(POLL_SECONDS)
+        replacing = Retrying(
+            retry=retry_if_exception(_name_is_taken),
+            before_sleep=lambda _: self._delete(OUTAGE_SECONDS),
+            wait=wait_fixed(POLL_SECONDS),
+            stop=stop_after_delay(self.job.start_seconds),
+        )
+        try:
+            # Otherwise an older KubeRay would drop the fields it lacks, authentication too.
+            replacing(self._patiently, partial(create, field_validation="Strict"))
+        except RetryError:
+            raise SlidegateError(
+                f"An earlier Ray job, {self.job.name}, cannot be removed."
+            ) from None
+        except _RefusedError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                raise SlidegateError(
+                    f"The cluster has no namespace {self.job.namespace}, or no KubeRay."
+                ) from error
+            raise
         self.started, self.exists = time.monotonic(), True
         print(f"Started the Ray job {self.job.name}.", flush=True)
 
@@ -140,26 +146,33 @@ class _Running:
         from kubernetes.client import ApiException
         from urllib3.exceptions import HTTPError
 
-        passing = {HTTPStatus.TOO_MANY_REQUESTS}
-        if self.exists:  # A server that has just restarted knows no accounts yet.
-            passing |= {HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN}
-        end = time.monotonic() + (seconds or OUTAGE_SECONDS)
-        while True:
-            try:
-                return request()
-            except ApiException as error:
-                problem = _message(error)
-                if 400 <= error.status < 500 and error.status not in passing:
-                    raise _RefusedError(error.status, problem) from error
-            except HTTPError as error:
-                problem = str(error)
-            if time.monotonic() > end:
-                raise SlidegateError(f"The Kubernetes API server does not answer: {problem}")
-            time.sleep(POLL_SECONDS)
+        try:
+            return keep_trying(
+                request, self._is_outage, seconds=seconds or OUTAGE_SECONDS, pause=POLL_SECONDS
+            )
+        except (ApiException, HTTPError) as error:
+            problem = _message(error) if isinstance(error, ApiException) else str(error)
+            if isinstance(error, ApiException) and not self._is_outage(error):
+                raise _RefusedError(error.status, problem) from error
+            raise SlidegateError(f"The Kubernetes API server does not answer: {problem}") from None
+
+    def _is_outage(self, error: BaseException) -> bool:
+        from kubernetes.client import ApiException
+        from urllib3.exceptions import HTTPError
+
+        if not isinstance(error, ApiException):
+            return isinstance(error, HTTPError)
+        if error.status in {HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN}:
+            return self.exists  # A server that has just restarted knows no accounts yet.
+        return error.status == HTTPStatus.TOO_MANY_REQUESTS or not 400 <= error.status < 500
 
     def _failure(self, what: str, *details: str) -> SlidegateError:
         lines = [f"The Ray job {self.job.name} {what}", *details, *self.pods.troubles]
         return SlidegateError("\n".join(filter(None, lines)))
+
+
+def _name_is_taken(error: BaseException) -> bool:
+    return isinstance(error, _RefusedError) and error.status == HTTPStatus.CONFLICT
 
 
 def _connect() -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from slidegate.backends.outages import keep_trying
 from slidegate.errors import InputError, SlidegateError
 
 _POLL_SECONDS = 4
@@ -57,17 +58,23 @@ def run_job(
 
 
 def _follow(client: Any, name: str, deadline: float) -> Any:
-    shown, answered = 0, time.monotonic()
-    while time.monotonic() < deadline:
+    """Return the job once it has ended, or None if the deadline comes first."""
+    shown = 0
+    while (left := deadline - time.monotonic()) > 0:
         try:
-            job, log = client.get_job_info(name), client.get_job_logs(name)
+            job, log = keep_trying(
+                lambda: (client.get_job_info(name), client.get_job_logs(name)),
+                _TROUBLE,
+                seconds=min(left, _OUTAGE_SECONDS),
+                pause=_POLL_SECONDS,
+            )
         except _TROUBLE:
-            if time.monotonic() - answered > _OUTAGE_SECONDS:
+            if time.monotonic() < deadline:
                 raise
-        else:
-            print(log[shown:], end="", flush=True)
-            shown, answered = max(len(log), shown), time.monotonic()
-            if job.status.is_terminal():
-                return job
+            break
+        print(log[shown:], end="", flush=True)
+        shown = max(len(log), shown)
+        if job.status.is_terminal():
+            return job
         time.sleep(_POLL_SECONDS)
     return None
