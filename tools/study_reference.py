@@ -69,13 +69,15 @@ def pages(section: type[Section], path: str, headings: dict[type, str]) -> Itera
         key, words = field.alias or name, [field.description or ""]
         if len(options := choices(field.annotation)) > 1:
             words.append(f"Choose from {', '.join(f'`{option}`' for option in options)}.")
-        for own, place in inner(field.annotation, f"{path}.{key}".lstrip(".")):
-            if own not in headings:
-                kind = own.model_fields.get("source")
-                headings[own] = f"`{place}`" + (f", from `{kind.default}`" if kind else "")
-                below.append((own, place))
-            anchor = re.sub(r"[^\w -]", "", headings[own]).replace(" ", "-").lower()
-            label = own.model_fields["source"].default if "source" in own.model_fields else "Keys"
+        for child, place in inner(field.annotation, f"{path}.{key}".lstrip(".")):
+            if child not in headings:
+                kind = child.model_fields.get("source")
+                headings[child] = f"`{place}`" + (f", from `{kind.default}`" if kind else "")
+                below.append((child, place))
+            anchor = re.sub(r"[^\w -]", "", headings[child]).replace(" ", "-").lower()
+            label = (
+                child.model_fields["source"].default if "source" in child.model_fields else "Keys"
+            )
             words.append(f"[{label}](#{anchor}).")
         rows.append(f"| `{key}` | {default(field)} | {' '.join(filter(None, words))} |")
     if path:
@@ -83,8 +85,8 @@ def pages(section: type[Section], path: str, headings: dict[type, str]) -> Itera
     if section.shorthand:
         yield f"A single word stands for `{section.shorthand}`."
     yield "\n".join(["| key | default | meaning |", "| --- | --- | --- |", *rows])
-    for own, place in below:
-        yield from pages(own, place, headings)
+    for child, place in below:
+        yield from pages(child, place, headings)
 
 
 def reference() -> str:

@@ -51,16 +51,16 @@ def count_cohorts(assembly: Assembly, study: Study) -> dict[str, CohortCounts]:
     )
     used = read.drop_duplicates()
     for name, cohort in study.cohorts.items():
-        own = assembly.labels["cohort"] == name
-        patients = patient_labels(assembly.labels[own], list(study.labels.tasks))
+        in_cohort = assembly.labels["cohort"] == name
+        patients = patient_labels(assembly.labels[in_cohort], list(study.labels.tasks))
         columns = used[used["cohort"] == name].groupby("task")["column"]
         counts[name] = CohortCounts(
             role=cohort.role,
             rows_in_table=len(assembly.listed[name]),
             patients_in_table=assembly.listed[name].nunique(),
-            slides=(assembly.labels.loc[own, "slide_id"] != "").sum(),
+            slides=(assembly.labels.loc[in_cohort, "slide_id"] != "").sum(),
             patients=len(patients),
-            slides_found=(assembly.slides.loc[own, "path"] != "").sum(),
+            slides_found=(assembly.slides.loc[in_cohort, "path"] != "").sum(),
             classes={
                 task: {c or UNKNOWN: (patients[task] == c).sum() for c in [*spec.classes, ""]}
                 for task, spec in study.labels.tasks.items()

@@ -29,11 +29,11 @@ def joined_cells(join: Join, path: Path, ids: pd.Series) -> Joined:
         headers = [*headers, *USUAL_HEADERS["sample_id"]]
     table = read_table(path, expect=headers, sheet=join.table.sheet)
     table = table[select(table, join.keep)]
-    own_ids = without_added_decimals(table[require_column(table, headers)])
-    damaged = damaged_ids(table, own_ids)
-    keys = _join_keys(own_ids, join)
+    joined_ids = without_added_decimals(table[require_column(table, headers)])
+    damaged = damaged_ids(table, joined_ids)
+    keys = _join_keys(joined_ids, join)
     if join.by == "patient":
-        keys = keys[~_is_normal_tissue(table, own_ids)]
+        keys = keys[~_is_normal_tissue(table, joined_ids)]
     wanted = _join_keys(ids, join)
     relevant = keys.isin(wanted[wanted != ""])
     if not relevant.any():
@@ -41,7 +41,7 @@ def joined_cells(join: Join, path: Path, ids: pd.Series) -> Joined:
             f"{path.name} shares no {join.by} with the cohort's table. It has "
             f"{listing(keys, 2) or 'none'}; the cohort has "
             f"{listing(filter(None, wanted), 2) or f'no {join.by} ids'}."
-            + damage_hint(own_ids, ids)
+            + damage_hint(joined_ids, ids)
         )
     taken = list(dict.fromkeys(require_column(table, [name]) for name in join.take))
     keys = keys[relevant]
@@ -58,8 +58,8 @@ def joined_cells(join: Join, path: Path, ids: pd.Series) -> Joined:
 def clashing(cells: pd.DataFrame, added: pd.DataFrame) -> tuple[list[str], list[str]]:
     """Return the columns of each table that the other has too."""
     shared = set(map(header_key, cells.columns)) & set(map(header_key, added.columns))
-    own, other = ([c for c in table if header_key(c) in shared] for table in (cells, added))
-    return own, other
+    in_cells, in_added = ([c for c in table if header_key(c) in shared] for table in (cells, added))
+    return in_cells, in_added
 
 
 def _join_keys(ids: pd.Series, join: Join) -> pd.Series:

@@ -24,16 +24,16 @@ def read_task(name: str, task: Task, cohort: Cohort, rows: Rows) -> pd.DataFrame
     """Return a row per cell that holds the task, with its `meaning`: a class, "" or "?"."""
     readings = []
     for column in _columns_of(name, task, cohort, rows):
-        coding, own_words = _coding_of(name, task, cohort, column)
-        vocabulary = _vocabulary(name, task, coding, own_words)
-        own_numbers = any(
-            re.fullmatch(WHOLE_NUMBER, value_key(w)) for w in chain(*own_words.values())
+        coding, cohort_words = _coding_of(name, task, cohort, column)
+        vocabulary = _vocabulary(name, task, coding, cohort_words)
+        defines_numbers = any(
+            re.fullmatch(WHOLE_NUMBER, value_key(w)) for w in chain(*cohort_words.values())
         )
         keys = value_keys(rows.cells[column])
         reading = rows.reading(name, column).assign(
             key=keys,
             meaning=keys.map(vocabulary).fillna(NOT_IN_VOCABULARY),
-            assumes_gistic=task.gistic and not coding and not own_numbers,
+            assumes_gistic=task.gistic and not coding and not defines_numbers,
         )
         readings.append(reading[READING_COLUMNS])
     return pd.concat(readings) if readings else pd.DataFrame(columns=READING_COLUMNS, dtype=str)
@@ -78,8 +78,8 @@ def _columns_of(name: str, task: Task, cohort: Cohort, rows: Rows) -> list[str]:
         columns = []  # A "Diagnosis" column may follow any edition of the classification.
     else:
         stand_ins = [header for coding in task.codings.values() for header in coding.columns]
-        own = find_columns(rows.cells, [name, *task.columns])
-        columns = own or find_columns(rows.cells, stand_ins)
+        named = find_columns(rows.cells, [name, *task.columns])
+        columns = named or find_columns(rows.cells, stand_ins)
     file = rows.cells.attrs["file"]
     if not columns and name in cohort.values:
         raise InputError(
@@ -122,12 +122,14 @@ def _coding_of(
     return next(implied, None), declared
 
 
-def _vocabulary(name: str, task: Task, coding: Coding | None, own: Spellings) -> dict[str, str]:
+def _vocabulary(
+    name: str, task: Task, coding: Coding | None, cohort_words: Spellings
+) -> dict[str, str]:
     vocabulary = dict.fromkeys(UNKNOWN_KEYS, "")
     for spellings in (
         {class_name: [class_name] for class_name in task.classes},
         coding.values if coding else task.values,
-        own,
+        cohort_words,
     ):
         meanings: dict[str, str] = {}
         for meaning, words in spellings.items():

@@ -20,7 +20,9 @@ _LEAST_PER_CLASS = 10
 
 def list_patches(tissue: Tissue, workspace: Workspace, checksums: Checksums) -> pd.DataFrame:
     """Return a row per distinct patch: source, path, class, mpp, checksum and part."""
-    tables = [_listed(own, workspace).assign(source=n) for n, own in enumerate(tissue.patches)]
+    tables = [
+        _listed(source, workspace).assign(source=n) for n, source in enumerate(tissue.patches)
+    ]
     patches = pd.concat(tables, ignore_index=True)
     keys = patches["class"].str.casefold()
     patches["class"] = patches["class"].groupby(keys).transform("first")
@@ -33,7 +35,7 @@ def list_patches(tissue: Tissue, workspace: Workspace, checksums: Checksums) -> 
 
     sums = checksums.of(patches["file"])
     patches = _distinct(patches.assign(checksum=[sums[file] for file in patches["file"]]))
-    parts = [_split(own, tissue.training) for _, own in patches.groupby(patches["slide"] != "")]
+    parts = [_split(group, tissue.training) for _, group in patches.groupby(patches["slide"] != "")]
     patches = patches.assign(part=pd.concat(parts))
     _require_learnable(patches)
     return patches.reset_index(drop=True)

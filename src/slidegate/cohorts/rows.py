@@ -179,12 +179,12 @@ def _with_joins(rows: Rows, cohort: Cohort, tables: Mapping[str, Path]) -> Rows:
         path = tables[f"join{number}"]
         added, numbers, its_damaged = joined_cells(join, path, rows.slides[f"{join.by}_id"])
         damaged.append(its_damaged.assign(main=False))
-        own, other = clashing(cells, added)
+        in_cells, in_added = clashing(cells, added)
         if join.take:
-            cells = cells.drop(columns=own)
+            cells = cells.drop(columns=in_cells)
         else:
-            added = added.drop(columns=other)
-            clashes |= dict.fromkeys(own, path.name)
+            added = added.drop(columns=in_added)
+            clashes |= dict.fromkeys(in_cells, path.name)
         cells = pd.concat([cells, added], axis=1)
         origins |= dict.fromkeys(added.columns, (path.name, numbers))
         unjoined = unjoined.mask(numbers == 0, path.name)

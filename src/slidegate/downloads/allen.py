@@ -31,7 +31,7 @@ class _DataSet(BaseModel):
     sub_images: list[_Image]
 
 
-class _Page(BaseModel):
+class _DataSetPage(BaseModel):
     total_rows: int = 0
     msg: list[_DataSet] | str
     """The reason, when the query failed."""
@@ -62,7 +62,7 @@ def _sections(api: str, specimen: str) -> list[_Image]:
     data_sets: list[_DataSet] = []
     while True:
         query = {"criteria": criteria, "start_row": len(data_sets)}
-        page = ask(_Page, "GET", f"{api}/data/query.json", params=query)
+        page = ask(_DataSetPage, "GET", f"{api}/data/query.json", params=query)
         if isinstance(page.msg, str):
             raise SlidegateError(f"The Allen Institute refused to look up {specimen}: {page.msg}")
         data_sets += page.msg

@@ -22,7 +22,7 @@ class _Hit(BaseModel):
     md5sum: str
 
 
-class _Page(BaseModel):
+class _HitPage(BaseModel):
     hits: list[_Hit] = Field(validation_alias=AliasPath("data", "hits"))
     total: int = Field(validation_alias=AliasPath("data", "pagination", "total"))
 
@@ -66,7 +66,7 @@ def _search(endpoint: str, patients: Iterable[str]) -> Iterator[RemoteFile]:
     }
     seen = 0
     while True:
-        page = ask(_Page, "POST", f"{endpoint}/files", json={**query, "from": seen})
+        page = ask(_HitPage, "POST", f"{endpoint}/files", json={**query, "from": seen})
         for hit in page.hits:
             checksum = Checksum("md5", hit.md5sum.lower())
             yield RemoteFile(

@@ -117,10 +117,10 @@ def _influence(scored: Scored, target: int) -> Floats:
     won, met = np.zeros(len(actual)), np.zeros(len(actual))
     for group in scored.groups():
         positives, negatives = group[actual[group]], group[~actual[group]]
-        for own, other, sign in ((positives, negatives, 1), (negatives, positives, -1)):
-            rivals, mine = np.sort(sign * scores[other]), sign * scores[own]
-            won[own] = (rivals.searchsorted(mine, "left") + rivals.searchsorted(mine, "right")) / 2
-            met[own] = len(other)
+        for side, other, sign in ((positives, negatives, 1), (negatives, positives, -1)):
+            rivals, mine = np.sort(sign * scores[other]), sign * scores[side]
+            won[side] = (rivals.searchsorted(mine, "left") + rivals.searchsorted(mine, "right")) / 2
+            met[side] = len(other)
     pairs = met.sum() / 2
     sizes = np.where(actual, actual.sum(), (~actual).sum())
     unbiased = np.sqrt(sizes / np.maximum(sizes - 1, 1))

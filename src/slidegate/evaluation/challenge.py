@@ -73,7 +73,7 @@ def paired_gain(name: str, ours: Scored, theirs: Scored, target: int | None) -> 
     """
     chunks = list(resampled(pd.Series(range(len(ours.truth)))))
     samples = np.array(
-        [np.hstack([metric(name, own, target, w) for w in chunks]) for own in (ours, theirs)]
+        [np.hstack([metric(name, scored, target, w) for w in chunks]) for scored in (ours, theirs)]
     )
     first, second = samples[:, 0]
     if math.isnan(first + second):

@@ -94,7 +94,9 @@ def _over_folds(scores: Scores) -> dict[str, dict[str, Spread]]:
         return {}
 
     def spread(task: str, name: str) -> Spread:
-        folds = (scores.decider.scored(own, task) for _, own in scores.patients.groupby("fold"))
+        folds = (
+            scores.decider.scored(patients, task) for _, patients in scores.patients.groupby("fold")
+        )
         values = np.array([metric(name, scored)[0] for scored in folds])
         defined = not np.isnan(values).any()
         return Spread(mean=values.mean(), deviation=values.std(ddof=1)) if defined else Spread()

@@ -33,15 +33,20 @@ def judge(
     slides = _with_checked_predictions(slides, decider)
     names = dict.fromkeys([*sorted(set(slides["cohort"])), *(rule.cohort for rule in rules)])
     by_cohort = {name: slides[slides["cohort"] == name] for name in names}
-    patients = {n: per_patient(own[own["status"] == "ok"], decider) for n, own in by_cohort.items()}
+    patients = {
+        n: per_patient(cohort_slides[cohort_slides["status"] == "ok"], decider)
+        for n, cohort_slides in by_cohort.items()
+    }
     cohorts = {
         name: CohortResult(
-            slides=len(own),
-            patients=own["patient_id"].nunique(),
+            slides=len(cohort_slides),
+            patients=cohort_slides["patient_id"].nunique(),
             scored_patients=len(patients[name]),
-            failed=own.loc[own["status"] != "ok", "status"].value_counts().to_dict(),
+            failed=cohort_slides.loc[cohort_slides["status"] != "ok", "status"]
+            .value_counts()
+            .to_dict(),
         )
-        for name, own in by_cohort.items()
+        for name, cohort_slides in by_cohort.items()
     }
     classes = {task: decider.scheme.tasks[task].classes for task in decider.outputs.values()}
     scored = [decider.scored(patients[r.cohort], r.task, r.within) for r in rules]
@@ -106,10 +111,10 @@ def passing_constant(
     """Describe an answer that ignores the slide and meets every rule; "" if there is none."""
     answers = []
     for task in dict.fromkeys(rule.task for rule in rules):
-        own = [(r, s) for r, s in zip(rules, scored, strict=True) if r.task == task]
-        probabilities = _best_constant(own, len(classes[task]))
+        task_rules = [(r, s) for r, s in zip(rules, scored, strict=True) if r.task == task]
+        probabilities = _best_constant(task_rules, len(classes[task]))
         for number, name in enumerate(classes[task]):
-            constants = [(r, s.with_probabilities(probabilities, number)) for r, s in own]
+            constants = [(r, s.with_probabilities(probabilities, number)) for r, s in task_rules]
             if all(
                 r.allows(metric(r.metric, s, target_of(r, classes[task]))[0]) for r, s in constants
             ):
@@ -120,12 +125,12 @@ def passing_constant(
     return " and ".join(answers)
 
 
-def _best_constant(own: Sequence[tuple[Rule, Scored]], size: int) -> Floats:
+def _best_constant(task_rules: Sequence[tuple[Rule, Scored]], size: int) -> Floats:
     """The probabilities that leave the most room under the tightest Brier rule.
 
     No other rule can tell one constant's probabilities from another's.
     """
-    briers = [(r.at_most, s.truth) for r, s in own if r.at_most is not None and len(s.truth)]
+    briers = [(r.at_most, s.truth) for r, s in task_rules if r.at_most is not None and len(s.truth)]
     if not briers:
         return np.full(size, 1 / size)
     limits = np.array([limit for limit, _ in briers])

@@ -52,22 +52,28 @@ def embed_together(
     A tile is classified once, and passes each encoder once at most.
     """
     tiles = extractors[0].extraction.decoded_tiles
-    sorting = next((own for own in extractors if own.extraction.tissue), None)
+    sorting = next((extractor for extractor in extractors if extractor.extraction.tissue), None)
     encoders: dict[str, TileEncoder] = {}
-    for own in extractors:
-        if own.extraction.encoder_key not in encoders:
-            encoders[own.extraction.encoder_key] = own.encoder
-    for_all = {own.extraction.encoder_key for own in extractors if not own.extraction.tissue}
+    for extractor in extractors:
+        if extractor.extraction.encoder_key not in encoders:
+            encoders[extractor.extraction.encoder_key] = extractor.encoder
+    for_all = {
+        extractor.extraction.encoder_key
+        for extractor in extractors
+        if not extractor.extraction.tissue
+    }
 
     feeds: dict[str, Feed] = {}
     classes: dict[int, int] = {}  # For each tile that could be read.
     planned = tiles.model_copy(update={"limit": None}) if whole else tiles
     for decoded, batch in decode_slides(slides, planned, extractors[0].encoder):
         if batch is None:
-            yield [_outcome(own, decoded, feeds, classes, whole) for own in extractors]
+            yield [_outcome(extractor, decoded, feeds, classes, whole) for extractor in extractors]
             feeds, classes = {}, {}
             continue
-        feeds = feeds or {key: Feed(own, decoded.slide.views) for key, own in encoders.items()}
+        feeds = feeds or {
+            key: Feed(encoder, decoded.slide.views) for key, encoder in encoders.items()
+        }
         pixels, rows = batch[0].to(extractors[0].encoder.device, non_blocking=True), batch[1]
         found, tumour = np.zeros(len(rows), np.int64), rows < 0
         if sorting and sorting.extraction.tissue:

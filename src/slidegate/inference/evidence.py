@@ -48,7 +48,7 @@ def tile_maps(members: Sequence[Classifier], bag: Bag, classes: Mapping[str, str
     """
     found = [_shares(one, bag, classes) or _alone(one, bag, classes) for one in members]
     return [
-        replace(same[0], values=np.mean([own.values for own in same], axis=0))
+        replace(same[0], values=np.mean([tile_map.values for tile_map in same], axis=0))
         for same in zip(*found, strict=True)
     ]
 
@@ -64,15 +64,17 @@ def _shares(model: Classifier, bag: Bag, classes: Mapping[str, str]) -> list[Til
         output = model(replace(batch, layout=probe))
         if not probe.pools:
             return []
-        scores.append(torch.stack([own for _, own, _ in probe.pools]))
+        scores.append(torch.stack([tile_scores for _, tile_scores, _ in probe.pools]))
         values.append(torch.stack([_values(probe, m) for m in _margins(model, output, classes)]))
-        layers.append({n: own for n, own in output.attention.items() if n not in tasks})
+        layers.append({n: layer for n, layer in output.attention.items() if n not in tasks})
 
     weights = count * torch.cat(scores, dim=1).softmax(dim=1)
     shares = (torch.cat(values, dim=2) * weights).sum(dim=1)
-    attention = {n: count * torch.cat([own[n] for own in layers]).softmax(dim=0) for n in layers[0]}
+    attention = {
+        n: count * torch.cat([chunk[n] for chunk in layers]).softmax(dim=0) for n in layers[0]
+    }
     return _task_maps("share", classes, shares) + [
-        TileMap(name, "attention", own.cpu().numpy()) for name, own in attention.items()
+        TileMap(name, "attention", layer.cpu().numpy()) for name, layer in attention.items()
     ]
 
 
@@ -80,7 +82,9 @@ def _values(probe: _Probe, margin: Tensor) -> Tensor:
     """(pools, T): what the margin would gain from a pool that held this tile alone."""
     tiles, _, pooled = zip(*probe.pools, strict=True)
     heads = torch.autograd.grad(margin, pooled, retain_graph=True, materialize_grads=True)
-    return torch.stack([own @ head[0] for own, head in zip(tiles, heads, strict=True)])
+    return torch.stack(
+        [pool_tiles @ head[0] for pool_tiles, head in zip(tiles, heads, strict=True)]
+    )
 
 
 def _alone(model: Classifier, bag: Bag, classes: Mapping[str, str]) -> list[TileMap]:
@@ -102,14 +106,14 @@ def _margins(model: Classifier, output: Output, classes: Mapping[str, str]) -> I
     """For each task, (B,): by how much the class's logit exceeds the mean of the others."""
     for task, name in classes.items():
         logits = output.logits[task]
-        own = logits[:, model.blueprint.classes[task].index(name)]
-        yield own - (logits.sum(dim=1) - own) / (logits.shape[1] - 1)
+        class_logit = logits[:, model.blueprint.classes[task].index(name)]
+        yield class_logit - (logits.sum(dim=1) - class_logit) / (logits.shape[1] - 1)
 
 
 def _task_maps(kind: Kind, classes: Mapping[str, str], values: Tensor) -> list[TileMap]:
     return [
-        TileMap(task, kind, own, name)
-        for (task, name), own in zip(classes.items(), values.cpu().numpy(), strict=True)
+        TileMap(task, kind, tile_values, name)
+        for (task, name), tile_values in zip(classes.items(), values.cpu().numpy(), strict=True)
     ]
 
 

@@ -71,7 +71,10 @@ class Predictor:
         patients = np.arange(len(bags))
         examples = Examples(list(bags.values()), {}, patients, self.card.model.magnification)
         members = [probabilities_of(member, examples) for member in self._members]
-        means = {task: np.mean([own[task] for own in members], axis=0) for task in members[0]}
+        means = {
+            task: np.mean([probabilities[task] for probabilities in members], axis=0)
+            for task in members[0]
+        }
         table = self.card.decider.table(means, pd.Index(bags, name="slide_id", dtype=str))
         summaries = np.array([summary_of(examples.load(row)) for row in range(len(bags))])
         distances = self._reference.distances(summaries.reshape(-1, self.card.features))

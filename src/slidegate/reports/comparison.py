@@ -66,7 +66,7 @@ def write_sections(
     for cohort in cohorts:
         scores = cohort.variants[candidate]
         known = [name for name in strata if scores.slides[stratum_column(name)].any()]
-        tables = {name: all_metrics(own, known) for name, own in cohort.variants.items()}
+        tables = {name: all_metrics(variant, known) for name, variant in cohort.variants.items()}
         metrics[cohort.name] = pd.concat(tables, names=["variant"]).reset_index("variant")
         main, more = _tables(cohort, metrics[cohort.name], candidate, known)
         stem = cohort.name.replace(" ", "-")
@@ -128,12 +128,12 @@ def _tables(
     scores = cohort.variants[candidate]
     metrics = metrics.assign(text=[estimates.in_words(row) for row in metrics.to_dict("records")])
     overall = metrics[(metrics["class"] == "") & (metrics["within"] == "")]
-    own = overall[(overall["variant"] == candidate) & (overall["level"] == "patient")]
+    of_candidate = overall[(overall["variant"] == candidate) & (overall["level"] == "patient")]
     main = {
         "auroc": ("AUROC per patient, with 95% intervals", _standings_table(cohort.standings)),
         "candidate": (
             f"{candidate}, per patient",
-            _pivot(own, "metric", "output", "text", _MAIN_METRICS),
+            _pivot(of_candidate, "metric", "output", "text", _MAIN_METRICS),
         ),
     }
     if folds := [

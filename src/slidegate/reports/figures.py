@@ -118,18 +118,18 @@ def distance_plot(cohorts: Mapping[str, Floats], familiar: Mapping[int, float]) 
     boxes: list[dict[str, Any]] = [
         {"label": "the model's own slides"} | {part: familiar[p] for part, p in parts.items()},
         *(
-            {"label": name} | {part: np.percentile(own, p) for part, p in parts.items()}
-            for name, own in cohorts.items()
+            {"label": name} | {part: np.percentile(distances, p) for part, p in parts.items()}
+            for name, distances in cohorts.items()
         ),
     ]
     figure = Figure(figsize=(7, 0.9 + 0.45 * len(boxes)), layout="constrained")
     panel = figure.subplots()
     look = {"medianprops": {"color": _INK}, "widths": 0.5}
     panel.bxp(boxes, orientation="horizontal", showfliers=False, **look)  # type: ignore[arg-type]
-    for place, own in enumerate(cohorts.values(), start=2):
-        jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(own))
-        colours = np.where(own > 1, _ACCENT, _FAINT)
-        panel.scatter(own, place + jitter, 8, colours, rasterized=True)
+    for place, distances in enumerate(cohorts.values(), start=2):
+        jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(distances))
+        colours = np.where(distances > 1, _ACCENT, _FAINT)
+        panel.scatter(distances, place + jitter, 8, colours, rasterized=True)
     panel.axvline(1, color=_ACCENT, linestyle=":")
     panel.set(xlabel="distance (orange: unfamiliar)", xlim=(0, None))
     panel.invert_yaxis()

@@ -30,8 +30,12 @@ def _features(slide: SlideMaps, origin: tuple[int, int]) -> Iterator[dict[str, A
 
     # QuPath handles millions of tiles but few annotations, so all maps share one set of tiles.
     for row, colour in enumerate(colours_of(slide.maps[0]).tolist()):
-        measurements = {own.label: float(f"{own.values[row]:.4g}") for own in slide.maps}
+        measurements = {
+            tile_map.label: float(f"{tile_map.values[row]:.4g}") for tile_map in slide.maps
+        }
         yield square(row, objectType="tile", color=colour, measurements=measurements)
-    for own in slide.maps:
-        for rank, row in enumerate(own.top(TOP_TILES), start=1):
-            yield square(row, objectType="annotation", name=f"{own.label} {rank}", isLocked=True)
+    for tile_map in slide.maps:
+        for rank, row in enumerate(tile_map.top(TOP_TILES), start=1):
+            yield square(
+                row, objectType="annotation", name=f"{tile_map.label} {rank}", isLocked=True
+            )

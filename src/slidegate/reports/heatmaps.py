@@ -75,7 +75,9 @@ def heatmap(canvas: Canvas, slide: SlideMaps, tile_map: TileMap) -> Image.Image:
 def colours_of(tile_map: TileMap) -> Rgb:
     """(N, 3)"""
     levels, stops = _levels(tile_map), np.transpose([AGAINST, NEUTRAL, FOR])
-    return np.stack([np.interp(levels, [-1, 0, 1], own) for own in stops], axis=1).astype(np.uint8)
+    return np.stack([np.interp(levels, [-1, 0, 1], channel) for channel in stops], axis=1).astype(
+        np.uint8
+    )
 
 
 def _levels(tile_map: TileMap) -> NDArray[np.float32]:

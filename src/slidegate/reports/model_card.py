@@ -47,8 +47,8 @@ def model_card(
         "## Data",
         _cohorts(cohorts),
     ]
-    for name, own in scores.items():
-        parts += [f"## {_plain(name)}", *_results(own, study.strata)]
+    for name, cohort_scores in scores.items():
+        parts += [f"## {_plain(name)}", *_results(cohort_scores, study.strata)]
     return "\n\n".join(parts) + "\n"
 
 
@@ -59,9 +59,9 @@ def _verdict(verdict: Verdict) -> list[str]:
     ]
     table = _table(["rule", "estimate", "95% bound", "patients", "outcome", "reason"], rows)
     failed = [
-        f"Of {own.slides} slides of {name}, {sum(own.failed.values())} were not scored."
-        for name, own in verdict.cohorts.items()
-        if own.failed
+        f"Of {cohort.slides} slides of {name}, {sum(cohort.failed.values())} were not scored."
+        for name, cohort in verdict.cohorts.items()
+        if cohort.failed
     ]
     return [table] * bool(rows) + [_plain(s) for s in (*verdict.reasons, *verdict.notes, *failed)]
 
@@ -69,12 +69,12 @@ def _verdict(verdict: Verdict) -> list[str]:
 def _cohorts(cohorts: Mapping[str, CohortCounts]) -> str:
     counts = list(cohorts.values())
     rows: list[list[object]] = [
-        ["role", *(own.role for own in counts)],
-        ["patients", *(own.patients for own in counts)],
-        ["slides", *(own.slides_found for own in counts)],
+        ["role", *(cohort.role for cohort in counts)],
+        ["patients", *(cohort.patients for cohort in counts)],
+        ["slides", *(cohort.slides_found for cohort in counts)],
     ]
     for task, classes in counts[0].classes.items():
-        rows += [[f"{task} {c}", *(own.classes[task][c] for own in counts)] for c in classes]
+        rows += [[f"{task} {c}", *(cohort.classes[task][c] for cohort in counts)] for c in classes]
     return _table(["", *cohorts], rows)
 
 

@@ -98,9 +98,11 @@ class Cells:
 
     def texture(self, contrast: Plane, channel: int) -> Plane:
         """Contrast for each unit of density. It is the same in a pale and in a thick section."""
-        own = contrast / (self.channels[channel] + _FLARE) / self.density[channel].clip(min=0.02)
+        per_cell = (
+            contrast / (self.channels[channel] + _FLARE) / self.density[channel].clip(min=0.02)
+        )
         # In a small dot of ink, most neighbours lie on its edge. A cell alone must be smoother.
-        return np.asarray(np.minimum(_typical(own), 2.5 * own))
+        return np.asarray(np.minimum(_typical(per_cell), 2.5 * per_cell))
 
     def opened(self, mask: Mask, diameter: Microns) -> Mask:
         """The mask without its parts that are narrower than this."""

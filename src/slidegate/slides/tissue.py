@@ -52,7 +52,7 @@ def find_tissue(overview: Overview, drop: Collection[Artefact]) -> TissueMask:
     tissue = cells.without_islands(cells.opened(tissue, SPECK), _LEAST_FRAGMENT) & ~spoiled
 
     masks = tissue, spoiled, _tissue_under(ink, cells, tissue | blur), blur
-    mask = TissueMask(*(resize_mask(own, *overview.pixels.shape[1::-1]) for own in masks))
+    mask = TissueMask(*(resize_mask(part, *overview.pixels.shape[1::-1]) for part in masks))
     if overview.damaged is not None:
         # Planned like the tissue around it, so that its tiles are counted as damaged.
         rim = cv2.dilate(mask.tissue.view(np.uint8), np.ones((15, 15), np.uint8))

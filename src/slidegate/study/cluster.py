@@ -48,14 +48,14 @@ KubernetesName = Annotated[
 ]
 
 
-class Server(Section):
+class Service(Section):
     url: Address
     """As this machine reaches it."""
 
     shorthand = "url"
 
 
-class Kubeflow(Server):
+class Kubeflow(Service):
     token_file: str | None = None
     token_variable: Variable | None = None
     cookie_variable: Variable | None = None
@@ -69,13 +69,13 @@ class Kubeflow(Server):
         return self
 
 
-class Mlflow(Server):
+class Mlflow(Service):
     in_cluster: Address = "http://mlflow:5000"
     secret: KubernetesName | None = "slidegate-mlflow"
     """Holds MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."""
 
 
-class S3(Server):
+class S3(Service):
     prefix: Bucket
     """A bucket of yours, or a folder in one. It receives the patient tables, so has no default."""
     in_cluster: Address = "http://minio:9000"

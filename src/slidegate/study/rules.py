@@ -54,8 +54,8 @@ class Rule(Section):
         target = self.class_name or (list(patients)[1] if len(patients) == 2 else None)
         if target is None or self.metric in {"accuracy", "balanced_accuracy", "brier"}:
             return min(patients.values())
-        own, rest = patients[target], sum(patients.values()) - patients[target]
-        return {"sensitivity": own, "specificity": rest}.get(self.metric, min(own, rest))
+        in_class, rest = patients[target], sum(patients.values()) - patients[target]
+        return {"sensitivity": in_class, "specificity": rest}.get(self.metric, min(in_class, rest))
 
     def __str__(self) -> str:
         limit = f"≤ {self.at_most:g}" if self.at_least is None else f"≥ {self.at_least:g}"

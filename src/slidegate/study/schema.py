@@ -39,7 +39,7 @@ class Compute(Section):
     """Disk space for slides that are streamed from S3."""
 
 
-class Evaluation(Section):
+class EvaluationSettings(Section):
     strata: OneOrMore[str] = ["hospital", "grade"]
     """Columns by which results are broken down, and within which AUROC is also reported."""
     max_failed_share: float = Field(0.1, ge=0, lt=1)
@@ -78,7 +78,7 @@ class Study(Section):
     """Named sets of overrides, suites (`paper`, `baselines`, `lmp1`), or a list of both."""
     compute: Compute = Compute()
     """Where embedding and training run."""
-    evaluation: Evaluation = Evaluation()
+    evaluation: EvaluationSettings = EvaluationSettings()
     """How results are reported."""
     gate: list[Rule] = []
     """What the candidate must show on the external cohorts."""

@@ -152,11 +152,11 @@ class Scheme(Section):
             data = {"base": data}
         if not isinstance(data, dict) or "base" not in data:
             return data
-        own = dict(data)
-        name = str(own.pop("base"))
+        changes = dict(data)
+        name = str(changes.pop("base"))
         if name not in BUILT_IN:
             raise ValueError(f"there is no built-in scheme '{name}'. {suggest(name, BUILT_IN)}")
-        return _merged(parse_yaml(BUILT_IN[name].read_bytes(), name), own)
+        return _merged(parse_yaml(BUILT_IN[name].read_bytes(), name), changes)
 
     @model_validator(mode="after")
     def _names_refer_to_something(self) -> Self:
@@ -192,7 +192,7 @@ class Scheme(Section):
         return self
 
 
-def _merged(base: Any, own: Any) -> Any:
-    if isinstance(base, dict) and isinstance(own, dict):
-        return base | {key: _merged(base.get(key), value) for key, value in own.items()}
-    return own
+def _merged(base: Any, changes: Any) -> Any:
+    if isinstance(base, dict) and isinstance(changes, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in changes.items()}
+    return changes

@@ -122,8 +122,8 @@ class Trainer:
 
         self.classifier.train()
         logged = defaultdict(list)
-        for number, (step, own_passes) in enumerate(zip(steps, passes, strict=True)):
-            for rows in own_passes:
+        for number, (step, step_passes) in enumerate(zip(steps, passes, strict=True)):
+            for rows in step_passes:
                 batch, labels = next(batches)
                 shares = sent_to(self.device, self.objective.shares(rows, step))
                 for name, value in self._pass(batch, Targets(labels, epoch), shares).items():
@@ -131,7 +131,10 @@ class Trainer:
             self._update(epoch * self.steps_per_epoch + number)
 
         sums = self.group.gather({name: float(torch.stack(v).sum()) for name, v in logged.items()})
-        return {name: sum(own.get(name, 0) for own in sums) / len(steps) for name in sums[0]}
+        return {
+            name: sum(worker_sums.get(name, 0) for worker_sums in sums) / len(steps)
+            for name in sums[0]
+        }
 
     def _run_pass(self, batch: Batch, targets: Targets, shares: Tensor) -> dict[str, Tensor]:
         with torch.autocast(self.device.type, torch.bfloat16, self.bfloat16, cache_enabled=False):
@@ -169,7 +172,9 @@ class Trainer:
             contexts = (b.context_features for b, _ in examples.batches(passes, self.device))
             classifier.context_scale.fit(context for context in contexts if context is not None)
         labels = examples.patient_labels()
-        classifier.model.prepare({task: torch.from_numpy(own) for task, own in labels.items()})
+        classifier.model.prepare(
+            {task: torch.from_numpy(numbers) for task, numbers in labels.items()}
+        )
 
     def _is_done(self, record: Record) -> bool:
         epochs, patience = len(record.history), self.settings.patience

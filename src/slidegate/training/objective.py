@@ -31,8 +31,8 @@ def cancelled_weights(labels: Numbers, weights: np.ndarray, batch_size: int) -> 
     steps = np.pad(epochs, [(0, 0), (0, -len(labels) % batch_size)], constant_values=NO_LABEL)
     steps = steps.reshape(-1, batch_size)
     known = steps != NO_LABEL
-    own = weights[steps] * known
-    shares = own / own.sum(axis=1, keepdims=True).clip(min=1e-12)
+    slide_weights = weights[steps] * known
+    shares = slide_weights / slide_weights.sum(axis=1, keepdims=True).clip(min=1e-12)
     # With their weights, all classes would have the same total.
     totals = np.bincount(steps[known], shares[known], len(weights))
     return np.log(np.where(totals, totals / totals.max(initial=1e-12), 1))

@@ -30,7 +30,7 @@ class Disentangler(nn.Module):
         hidden = self.activation(self.first_layers(batch, weights)).split(self.width, dim=1)
         parts = [layer(x) for layer, x in zip(self.second_layers, hidden, strict=True)]
         branches = zip(self.projections, parts[::2], parts[1::2], strict=True)
-        return [project(shared + own) for project, shared, own in branches], parts
+        return [project(shared + independent) for project, shared, independent in branches], parts
 
     def _linear(self) -> nn.Linear:
         return nn.Linear(self.width, self.width)
@@ -58,12 +58,16 @@ class PlainFusion(nn.Module):
 
 def disentanglement_loss(parts: list[Tensor], layout: Layout, form: str = "full") -> Tensor:
     """Eq. 1 for each bag, (B,), from S_m, I_m, S_h and I_h."""
-    shared_m, own_m, shared_h, own_h = parts
+    shared_m, independent_m, shared_h, independent_h = parts
 
     def distance(first: Tensor, second: Tensor) -> Tensor:
         per_tile = torch.linalg.vector_norm(first - second, dim=1, dtype=torch.float32)
         return torch.linalg.vector_norm(layout.pad(per_tile), dim=1)  # type: ignore[no-any-return]
 
-    between = [] if form == "v1" else [distance(own_m, own_h)]
-    within = [] if form == "v2" else [distance(own_m, shared_m), distance(own_h, shared_h)]
+    between = [] if form == "v1" else [distance(independent_m, independent_h)]
+    within = (
+        []
+        if form == "v2"
+        else [distance(independent_m, shared_m), distance(independent_h, shared_h)]
+    )
     return distance(shared_m, shared_h) / (sum(between + within) + _EPSILON)

@@ -45,8 +45,8 @@ def jpeg_codec(size: tuple[int, int], sample: bytes, *, ycbcr: bool, tables: byt
         usual = judged(lambda: decode_jpeg(sample, size, 1, header(False)), tagged=ycbcr)
 
     def decode(data: bytes, reduction: int) -> Rgb:
-        own = colours.jpeg_is_ycbcr(data)
-        return decode_jpeg(data, size, reduction, header(usual if own is None else own))
+        stated = colours.jpeg_is_ycbcr(data)
+        return decode_jpeg(data, size, reduction, header(usual if stated is None else stated))
 
     return Codec(decode, JPEG_REDUCTIONS, mistagged=usual != ycbcr)
 

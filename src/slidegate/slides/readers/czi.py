@@ -102,14 +102,14 @@ def _pyramid(blocks: Sequence[_Block], descriptor: int, description: str) -> Pyr
         return np.column_stack([(rows[:, :2] - origin) // downsample, rows[:, 2:]])
 
     def level(downsample: int) -> Level:
-        own = by_level[downsample]
-        segments = [block.entry.data_segment() for block in own]
+        level_blocks = by_level[downsample]
+        segments = [block.entry.data_segment() for block in level_blocks]
         spans = [(segment.data_size, segment.data_offset) for segment in segments]
         if not all(0 <= size <= os.fstat(descriptor).st_size - start for size, start in spans):
             raise truncated()
 
         def decode(piece: int) -> Rgb:
-            return _decode(own[piece], os.pread(descriptor, *spans[piece]), bits)
+            return _decode(level_blocks[piece], os.pread(descriptor, *spans[piece]), bits)
 
         return loose_pieces(places(downsample), decode, downsample)
 

@@ -73,11 +73,12 @@ def open_dicom(files: Sequence[Path], resources: ExitStack) -> Pyramid:
 
 
 def _scans(instances: Sequence[_Instance]) -> list[_Instance]:
-    scans = [own for own in instances if own.kind == "VOLUME"] or [
+    scans = [instance for instance in instances if instance.kind == "VOLUME"] or [
         # Bio-Formats calls a scan without coarser levels an overview.
-        own
-        for own in instances
-        if own.kind == "OVERVIEW" and (_pixel_size(own.header) or (np.inf,))[0] < SURELY_A_SCAN_MPP
+        instance
+        for instance in instances
+        if instance.kind == "OVERVIEW"
+        and (_pixel_size(instance.header) or (np.inf,))[0] < SURELY_A_SCAN_MPP
     ]
     if not scans:
         raise unreadable("no file of its DICOM series says that it holds a scan (type VOLUME)")
@@ -96,9 +97,11 @@ def _coarser_as_reduced(images: Sequence[StoredImage]) -> list[StoredImage]:
 def _by_image(instances: Sequence[_Instance]) -> Iterator[list[_Instance]]:
     """Join the parts of a concatenation, which is a level too large for one file."""
     images: dict[str, dict[int, _Instance]] = {}
-    for own in instances:  # A copy of a file has the same keys.
-        image = own.header.get("ConcatenationUID") or own.header.SOPInstanceUID
-        images.setdefault(image, {})[int(own.header.get("InConcatenationNumber") or 1)] = own
+    for instance in instances:  # A copy of a file has the same keys.
+        image = instance.header.get("ConcatenationUID") or instance.header.SOPInstanceUID
+        images.setdefault(image, {})[int(instance.header.get("InConcatenationNumber") or 1)] = (
+            instance
+        )
     for parts in images.values():
         total = max(
             *parts, *(p.header.get("InConcatenationTotalNumber") or 1 for p in parts.values())
@@ -116,12 +119,14 @@ def _image(parts: Sequence[_Instance]) -> StoredImage:
     if (paths := int(header.get("NumberOfOpticalPaths") or 1)) > 1:
         raise not_brightfield(f"The file holds {paths} optical paths")
     refuse_stack(int(header.get("TotalPixelMatrixFocalPlanes") or 1))
-    frames = [(own, number) for own in stored for number in range(own.count)]
+    frames = [
+        (file_frames, number) for file_frames in stored for number in range(file_frames.count)
+    ]
     piece, corners = stored[0].size, _corners(parts, size, len(frames))
 
     def decode(number: int, reduction: int = 1) -> Rgb:
-        own, index = frames[number]
-        return own.decode(index, reduction)
+        file_frames, index = frames[number]
+        return file_frames.decode(index, reduction)
 
     @cache
     def levels(downsample: int) -> list[Level]:

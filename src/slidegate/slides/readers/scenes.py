@@ -180,7 +180,7 @@ def _likeness(
     """The correlation of the two images' detail; `blank` if neither shows any."""
     side = int(np.clip(_LARGEST_PATCH / stretch[0], 8, _PATCH))
     try:
-        read, read_larger = (next(iter(own.levels(1))).reader(0) for own in (image, larger))
+        read, read_larger = (next(iter(stored.levels(1))).reader(0) for stored in (image, larger))
     except SlideProblem:
         return 0.0
     pairs = []

@@ -78,22 +78,32 @@ def page_mosaic(*pages: TiffPage) -> Mosaic:
         raise unreadable(f"its compression, {page.compression!r}, is not supported")
     if min(piece_size := _piece_size(page)) < 1:
         raise unreadable("its tiles have no size")
-    if len({(own.shape, own.compression, _piece_size(own)) for own in pages}) > 1:
+    if (
+        len(
+            {
+                (channel_page.shape, channel_page.compression, _piece_size(channel_page))
+                for channel_page in pages
+            }
+        )
+        > 1
+    ):
         raise unreadable("its colour channels are not stored alike")
     check_fits_in_memory(*piece_size)
     planes = page.samplesperpixel if page.planarconfig == PLANARCONFIG.SEPARATE else 1
     count = len(page.dataoffsets) // planes
     most_detailed = int(np.argmax(page.databytecounts[:count]))
-    page_codecs = [_codec(own, most_detailed) for own in pages]
+    page_codecs = [_codec(channel_page, most_detailed) for channel_page in pages]
 
     def components(number: int, reduction: int) -> Rgb | None:
         parts = []
-        for own, codec in zip(pages, page_codecs, strict=True):
+        for channel_page, codec in zip(pages, page_codecs, strict=True):
             for index in range(number, planes * count, count):
-                if not own.databytecounts[index]:
+                if not channel_page.databytecounts[index]:
                     return None
-                data = _piece_bytes(own, index)
-                parts.append(codec.decode(data, reduction) if codec else _decode(own, data, index))
+                data = _piece_bytes(channel_page, index)
+                parts.append(
+                    codec.decode(data, reduction) if codec else _decode(channel_page, data, index)
+                )
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
 
     # Bio-Formats tags its red, green and blue JPEG planes as YCbCr.
@@ -117,12 +127,12 @@ def page_mosaic(*pages: TiffPage) -> Mosaic:
 
 
 def _check_colour(pages: Sequence[TiffPage]) -> None:
-    page, samples = pages[0], sum(own.samplesperpixel for own in pages)
+    page, samples = pages[0], sum(channel_page.samplesperpixel for channel_page in pages)
     if page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR):
         colour = len(pages) == 1 and samples in (3, 4)
     else:
         colour = page.photometric == PHOTOMETRIC.MINISBLACK and samples == 3
-    if not colour or any(own.dtype != np.uint8 for own in pages):
+    if not colour or any(channel_page.dtype != np.uint8 for channel_page in pages):
         raise not_brightfield(f"The image is not 8-bit RGB: a pixel is {samples} × {page.dtype}")
 
 

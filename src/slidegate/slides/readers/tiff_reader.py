@@ -92,15 +92,15 @@ def _ome_images(pages: Sequence[TiffPage]) -> list[StoredImage]:
     unclaimed = dict(enumerate(pages))
     for stated in ome_images(pages[0].description, len(pages)):
         # Whatever changed the pixels and kept the description has made it untrue.
-        own = [
+        image_pages = [
             unclaimed.pop(n)
             for n in stated.pages
             if n in unclaimed and page_size(pages[n]) == stated.size
         ]
-        if not own:
+        if not image_pages:
             continue
-        refuse_stack(max(stated.planes, sum(page.samplesperpixel > 1 for page in own)))
-        image = _image(own, stated.channels)
+        refuse_stack(max(stated.planes, sum(page.samplesperpixel > 1 for page in image_pages)))
+        image = _image(image_pages, stated.channels)
         images.append(
             replace(
                 image,

@@ -86,11 +86,11 @@ def _frames(base: TiffPage, frame: Integers) -> tuple[Integers, Integers]:
         if not 0 < rows * columns <= len(base.dataoffsets):
             raise unreadable("it lists other frames than it holds")
         start = np.array([int(origin.attrib[f"Origin{axis}"]) for axis in "XY"]) // frame
-        own = start + np.dstack(np.meshgrid(np.arange(columns), np.arange(rows)))
+        area_cells = start + np.dstack(np.meshgrid(np.arange(columns), np.arange(rows)))
         left, above = _overlaps(area, rows, columns)
         shifts = np.dstack([left.cumsum(axis=1), above.cumsum(axis=0)]).round().astype(np.int64)
-        cells.append(own.reshape(-1, 2))
-        corners.append((own * frame - shifts).reshape(-1, 2))
+        cells.append(area_cells.reshape(-1, 2))
+        corners.append((area_cells * frame - shifts).reshape(-1, 2))
     return np.vstack(cells), np.vstack(corners)
 
 
@@ -110,8 +110,8 @@ def _overlaps(area: Element, rows: int, columns: int) -> np.ndarray:
             raise unreadable("it joins frames that are not neighbours")
         if joint.get("FlagJoined") != "0" and joint.get("Confidence") != "0":
             overlaps[axis][after] = float(joint.attrib["Overlap" + "XY"[axis]])
-    for own in overlaps:  # On glass the scanner cannot measure an overlap.
-        measured = ~np.isnan(own)
-        own[~measured] = own[measured].mean() if measured.any() else 0
+    for along_axis in overlaps:  # On glass the scanner cannot measure an overlap.
+        measured = ~np.isnan(along_axis)
+        along_axis[~measured] = along_axis[measured].mean() if measured.any() else 0
     overlaps[0, :, 0] = overlaps[1, 0, :] = 0
     return overlaps
