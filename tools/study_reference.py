@@ -66,7 +66,7 @@ def default(field: FieldInfo) -> str:
 def pages(section: type[Section], path: str, headings: dict[type, str]) -> Iterator[str]:
     rows, below = [], []
     for name, field in section.model_fields.items():
-        key, words = field.alias or name, [field.description or ""]
+        key, words = field.alias or name, [" ".join((field.description or "").split())]
         if len(options := choices(field.annotation)) > 1:
             words.append(f"Choose from {', '.join(f'`{option}`' for option in options)}.")
         for child, place in inner(field.annotation, f"{path}.{key}".lstrip(".")):

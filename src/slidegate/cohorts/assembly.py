@@ -42,7 +42,7 @@ class Assembly:
 
     @property
     def matches(self) -> pd.DataFrame:
-        """For people: the files that each row can mean, then the files that no row means."""
+        """A table for users: the files that match each row, then the files that match no row."""
         rows = self.slides[["cohort", "file", "row", "patient_id", "slide_id"]].astype(str)
         rows["path"] = [" or ".join(paths) for paths in self.slides["candidates"]]
         unlisted = self.strays.loc[~self.strays["listed"], ["cohort", "path"]]
@@ -64,6 +64,7 @@ def select_slides(study: Study, workspace: Workspace, files: pd.DataFrame) -> pd
 
 
 def assemble(study: Study, workspace: Workspace, files: pd.DataFrame) -> Assembly:
+    """Read every cohort's tables, match their rows to `files`, and work out the labels."""
     selections = _selections(study, workspace, files)
     slides, labels, strata = [], [], []
     evidence, effects = _Evidence(), []
@@ -157,7 +158,7 @@ def _strata(selection: Selection, study: Study) -> pd.DataFrame:
 
 
 def _spelt_one_way(cells: pd.Series) -> pd.Series:
-    """Across all cohorts, or "Duke" and "DUKE" would be two hospitals."""
+    """Give each value one spelling in all cohorts, or "Duke" and "DUKE" would be two hospitals."""
     spelling = {value_key(cell): cell for cell in sorted(cells.unique(), reverse=True)}
     return value_keys(cells).map(spelling)
 

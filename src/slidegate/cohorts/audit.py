@@ -25,6 +25,7 @@ _ENOUGH_CALLS = 10
 def audit_suites(
     assembly: Assembly, counts: dict[str, CohortCounts], checksums: pd.Series, study: Study
 ) -> list[Suite]:
+    """Return every suite of checks that has rows to check."""
     suites = [
         identity_suite(assembly, checksums, study),
         spreadsheet_suite(assembly),
@@ -45,6 +46,7 @@ def audit_suites(
 
 
 def count_cohorts(assembly: Assembly, study: Study) -> dict[str, CohortCounts]:
+    """Count each cohort's rows, slides and patients, and the patients in each class."""
     counts = {}
     read = pd.concat(
         t[["cohort", "task", "column"]] for t in (assembly.readings, assembly.measures)

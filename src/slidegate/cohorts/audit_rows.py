@@ -14,6 +14,7 @@ FIX_OR_MASK = "Correct the table, or mark the label unknown with the cohort's `m
 
 
 def identity_suite(assembly: Assembly, checksums: pd.Series, study: Study) -> Suite:
+    """Check that each row names one patient and one slide, and that none is counted twice."""
     slides = assembly.slides
     patient = person_keys(slides["patient_id"])
     by_patient = slides.groupby(patient.where(patient != ""))
@@ -180,6 +181,7 @@ def spreadsheet_suite(assembly: Assembly) -> Suite:
 
 
 def label_suite(assembly: Assembly, study: Study) -> Suite:
+    """Check that each patient's labels agree with each other and with the scheme's rules."""
     labels, scheme = assembly.labels, study.labels
     patients = labels["patient_id"].where(labels["patient_id"] != "")
     of_patient = patient_labels(labels, list(scheme.tasks)).loc[labels["patient_id"]]
@@ -210,6 +212,7 @@ def label_suite(assembly: Assembly, study: Study) -> Suite:
 
 
 def value_suite(assembly: Assembly, study: Study) -> Suite:
+    """Check that each label cell holds a known spelling of a class."""
     readings, tasks = assembly.readings, study.labels.tasks
     gistic = readings["task"].isin([name for name, task in tasks.items() if task.gistic])
     calls = readings["key"].where(gistic & readings["key"].str.fullmatch(r"-?\d"))

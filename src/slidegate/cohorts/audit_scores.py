@@ -48,6 +48,7 @@ _TOTAL_CHECKS = [
 
 
 def score_suites(assembly: Assembly) -> list[Suite]:
+    """Check that scores are numbers in range, and agree with their factors and classes."""
     return [
         Suite("numbers", assembly.measures, _MEASURE_CHECKS),
         Suite("scores", assembly.totals, _TOTAL_CHECKS),

@@ -37,6 +37,8 @@ def unique(column: str) -> Expect:
 
 @dataclass(frozen=True)
 class Check:
+    """One expectation on a table, and what to tell the user about the rows that fail it."""
+
     name: str
     severity: Severity
     expect: Expect
@@ -45,6 +47,7 @@ class Check:
     remedy: str
 
     def finding(self, offending: pd.DataFrame) -> Finding:
+        """Describe the rows that failed this check."""
         named = {name for _, name, _, _ in Formatter().parse(self.case) if name}
         columns = offending.columns.intersection(["file", "row", *named])
         rows: dict[tuple[str, str], set[int]] = {}

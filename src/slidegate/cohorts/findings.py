@@ -6,10 +6,12 @@ from slidegate.study.base import Section
 
 Severity = Literal["error", "warning"]
 TOO_FEW_TO_TRAIN = "too few patients to train"
-"""The one check whose errors stop training alone."""
+"""The name of the only check whose errors stop training but no other step."""
 
 
 class Finding(Section):
+    """A check that failed, with its cases and their remedy."""
+
     check: str
     severity: Severity
     count: int
@@ -36,7 +38,7 @@ class CohortCounts(Section):
     rows_in_table: int
     patients_in_table: int
     slides: int
-    """After `keep` and `exclude`, like all the counts below."""
+    """The number of slides. It and the counts below are taken after `keep` and `exclude`."""
     patients: int
     slides_found: int
     classes: dict[str, dict[str, int]]
@@ -46,6 +48,8 @@ class CohortCounts(Section):
 
 
 class Audit(Section):
+    """The result of checking a study's tables and files."""
+
     cohorts: dict[str, CohortCounts]
     findings: list[Finding]
     decisions: list[Decision]

@@ -55,6 +55,7 @@ _DAMAGE = re.compile(
 
 
 def read_with_ids(path: Path, sheet: str | None, declared: Headers) -> pd.DataFrame:
+    """Read a table whose header row has a patient or a slide column."""
     keys = ("patient_id", "slide_id")
     names = [name for key in keys for name in (*declared.get(key, []), *USUAL_HEADERS[key])]
     return read_table(path, expect=names, sheet=sheet)
@@ -77,6 +78,7 @@ def without_added_decimals(cells: pd.Series) -> pd.Series:
 
 
 def patient_ids(cells: pd.DataFrame, declared: Headers) -> pd.Series:
+    """Return each row's patient id, from the patient column or else from TCGA barcodes."""
     patients = standard_column(cells, "patient_id", declared)
     if patients is not None:
         return canonical_ids(patients)

@@ -29,7 +29,7 @@ class MaskEffect:
 def contradicted(
     labels: pd.DataFrame, fits: pd.Series, patients: pd.Series, scheme: Scheme
 ) -> pd.Series:
-    """Return the rows of patients whose labels cannot all be true. Masking those is right."""
+    """Return whether each row is of a patient whose labels conflict, and so may be masked."""
     by_patient = labels.where(labels != "").groupby(patients)
     faulty = ~fits | (by_patient.transform("nunique") > 1).any(axis=1)
     of_patient = by_patient.transform("first")

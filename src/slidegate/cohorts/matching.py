@@ -22,7 +22,7 @@ def slide_id_of(name: str) -> str:
 
 
 def slide_ids(names: pd.Series, patients: pd.Series) -> pd.Series:
-    """Ids for file names. Where patients' folders repeat a name, as P1/HE.svs does, both count."""
+    """Return slide ids. A file name that patients share, as in P1/HE.svs, gets its folder too."""
     ids = names.map(slide_id_of).astype(str)
     shared = patients.groupby(ids.str.casefold()).transform("nunique") > 1
     folders = names[shared].str.extract(r"([^/\\]+)[/\\][^/\\]+$")[0].dropna()
@@ -54,7 +54,7 @@ class _FileName(NamedTuple):
         return self.slide_id + self.uuid
 
     def can_mean(self, file: Self) -> bool:
-        """Whatever both give beyond the id must agree.
+        """Return whether this name can mean `file`: any folder, uuid or suffix must agree.
 
         Features and unsupported files stand for a slide of any format. An unsupported file's name
         also means its export.

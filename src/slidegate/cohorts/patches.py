@@ -95,7 +95,7 @@ def _require_one_name_for_tumour(patches: pd.DataFrame, tissue: Tissue) -> None:
 
 
 def _distinct(patches: pd.DataFrame) -> pd.DataFrame:
-    """A copy could land on both sides of the split."""
+    """Drop copies of a picture, since they could land on both sides of the split."""
     labelled = patches.drop_duplicates(["checksum", "class"]).sort_values("checksum", kind="stable")
     if len(clashing := labelled[labelled["checksum"].duplicated(keep=False)]):
         first, second = clashing["file"][:2]

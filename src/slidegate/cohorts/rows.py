@@ -56,6 +56,7 @@ class Rows:
 
 
 def read_rows(cohort: Cohort, tables: Mapping[str, Path], paths: Sequence[str]) -> Rows:
+    """Read a cohort's tables, and match their rows to the slide files at `paths`."""
     cells = read_with_ids(tables["main"], cohort.table.sheet, cohort.columns)
     if cells.empty:
         raise InputError(f"{cells.attrs['file']} has a header and no rows.")
@@ -129,7 +130,7 @@ def _by_pattern(
 
 
 def _declared_in(table: pd.DataFrame, declared: Headers) -> Headers:
-    """A cohort's `columns` serve its own table and the `match` table, which each have only some."""
+    """Return the entries of a cohort's `columns` that this table has a column for."""
     return {key: names for key, names in declared.items() if find_columns(table, names)}
 
 

@@ -79,7 +79,7 @@ def totals(
 
 
 def _are_shares(numbers: pd.Series, measure: Measure) -> pd.Series:
-    """A spreadsheet's 0.8 for 80%, or Allred's 0 to 5, would make every patient negative."""
+    """Flag numbers on too small a scale, such as 0.8 for 80%: all would read as negative."""
     positive = numbers[numbers > 0]
     all_small = len(positive) >= _ENOUGH_TO_SHOW_A_SCALE and positive.max() <= measure.most / 20
     return ((positive < 1) | all_small) & (measure.most >= 100)

@@ -17,6 +17,8 @@ from slidegate.study.workspace import Workspace
 
 @dataclass(frozen=True)
 class Selection:
+    """A cohort's rows before and after its `keep`, `exclude` and `mask`."""
+
     name: str
     cohort: Cohort
     listed: Rows
@@ -54,6 +56,7 @@ class Selection:
 
 
 def select_rows(name: str, cohort: Cohort, workspace: Workspace, files: pd.DataFrame) -> Selection:
+    """Read a cohort's rows, and apply its `keep`, `exclude` and `mask`."""
     tables = {part: workspace.table_copy(name, part, t) for part, t in cohort.tables.items()}
     listed = read_rows(cohort, tables, list(files.loc[files["cohort"] == name, "path"]))
     counted, decisions = pd.Series(True, index=listed.slides.index), []
@@ -85,7 +88,7 @@ def select_rows(name: str, cohort: Cohort, workspace: Workspace, files: pd.DataF
 
 
 def _with_slide_ids(where: Where) -> Where:
-    """A slide may be named by its file, as in the table."""
+    """Turn file names under `slide_id` into ids, since users may give either."""
     return {
         name: list(map(slide_id_of, values)) if header_key(name) == "slideid" else values
         for name, values in where.items()

@@ -57,8 +57,10 @@ _PLAIN_WORDS = re.compile(
 
 @dataclass(frozen=True)
 class Description:
+    """What a file's name says about its content."""
+
     stain: str
-    """Empty if the name gives none that we know."""
+    """The stain that the name gives, or "" if it gives none that we know."""
     spelling: str
     """The stain as the name spells it."""
     is_picture: bool

@@ -53,6 +53,7 @@ def is_workbook(path: Path) -> bool:
 
 
 def require_table(path: Path) -> None:
+    """Raise an `InputError` if the file is missing, or too large for a table."""
     if not path.is_file():
         raise InputError(f"The table {path} does not exist.")
     if path.stat().st_size > MAX_MEGABYTES * 2**20:
@@ -60,6 +61,7 @@ def require_table(path: Path) -> None:
 
 
 def find_columns(table: pd.DataFrame, names: Iterable[str]) -> list[str]:
+    """Return the headers that match any of the names, apart from case and punctuation."""
     keys = {header_key(name) for name in names}
     return [column for column in table.columns if header_key(column) in keys]
 

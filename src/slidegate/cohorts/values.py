@@ -46,7 +46,7 @@ def known(cells: pd.Series) -> pd.Series:
 
 
 def reconciled(cells: Iterable[tuple[int, str]]) -> str:
-    """One cell for several numbered rows. A conflict gives text that is in no vocabulary."""
+    """Merge the cells of several numbered rows. If they conflict, return text that lists them."""
     by_key = {value_key(cell): (cell, row) for row, cell in cells}
     claims = [claim for key, claim in by_key.items() if key not in UNKNOWN_KEYS]
     if len(claims) > 1:
@@ -65,6 +65,7 @@ def without_conflicts(cells: pd.Series) -> pd.Series:
 
 
 def require_column(table: pd.DataFrame, names: Iterable[str]) -> str:
+    """Return the column with the first of these names, or raise an error that suggests one."""
     wanted = list(names)
     if (column := find_column(table, wanted)) is None:
         hint = suggest(wanted[0], table.columns)

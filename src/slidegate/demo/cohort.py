@@ -30,6 +30,7 @@ Case = Callable[[int], tuple[Tumour, Mapping[str, object]]]
 
 
 def draw_glioma(folder: Path) -> None:
+    """Write the slides and tables of the glioma demo."""
     draw_cohort(folder, "internal", patients=64)
     draw_cohort(folder, "external", patients=48)
 

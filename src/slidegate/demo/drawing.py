@@ -15,6 +15,8 @@ Pixels = NDArray[np.uint8]
 
 @dataclass(frozen=True)
 class Tumour:
+    """The labels of a synthetic tumour. Each field's docstring says how it is drawn."""
+
     idh_wildtype: bool
     """Crowded, elongated nuclei."""
     codeleted: bool
@@ -35,7 +37,7 @@ class Drawing:
 def draw_slide(
     tumour: Tumour, size: tuple[int, int], tint: NDArray[np.float64], seed: int
 ) -> Drawing:
-    """`size` is width and height. `tint` scales each channel, as a lab's stain does."""
+    """Draw a slide of this width and height. `tint` scales each channel, as a lab's stain does."""
     random = np.random.default_rng(seed)
     width, height = size
     centre = np.array(size) * random.uniform(0.45, 0.55, 2)

@@ -13,6 +13,7 @@ _PATCH, _PATCH_SLIDES = 128, 10
 
 
 def draw_lmp1(folder: Path, size: tuple[int, int] = (1024, 768)) -> None:
+    """Write the slides, tables and tissue patches of the LMP1 demo."""
     for name, patients in (("internal", 48), ("external", 36)):
         draw_cohort(folder, name, patients=patients, size=size, case=_case)
     _draw_patches(folder / "patches")
@@ -26,7 +27,7 @@ def _case(number: int) -> tuple[Tumour, dict[str, int]]:
 
 
 def _draw_patches(folder: Path) -> None:
-    """Cut from slides of their own, where a patch is wholly one thing."""
+    """Cut patches from extra slides, wherever a patch is nearly all tumour or all stroma."""
     width, height = size = 1280, 1024
     for number in range(_PATCH_SLIDES):
         drawing = draw_slide(_case(number)[0], size, np.ones(3), number)

@@ -38,6 +38,7 @@ class _DataSetPage(BaseModel):
 
 
 def plan_allen(source: AllenSource, slides: Iterable[str]) -> DownloadPlan:
+    """Look each slide up at the Allen Institute, and plan the download of its middle section."""
     api = f"{source.endpoint.rstrip('/')}/api/v2"
 
     def offer(slide_id: str) -> PlannedSlide | None:

@@ -11,7 +11,10 @@ from slidegate.errors import SlidegateError
 
 
 def download_archive(url: str, md5: str, target: Path, on_bytes: Callable[[int], None]) -> None:
-    """`target` appears only when it is whole. An interrupted download carries on."""
+    """Download and unpack a zip file. `target` appears only when it is whole.
+
+    An interrupted download carries on where it stopped.
+    """
     stage, name = target.with_name(f".{target.name}.partial"), "patches.zip"
     file = RemoteFile(url, name, checksum=Checksum("md5", md5))
     plan = DownloadPlan([PlannedSlide(name, name, (file,))])

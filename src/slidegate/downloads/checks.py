@@ -60,6 +60,7 @@ class Digest:
         return self._whole["md5"].hexdigest()
 
     def in_the_form_of(self, checksum: Checksum) -> str:
+        """Return the file's checksum, computed in the same way as `checksum` was."""
         if not checksum.part_size:
             return self._whole[checksum.algorithm].hexdigest()
         joined = b"".join(part.digest() for part in self._parts)
@@ -88,6 +89,7 @@ def refuse_web_page(first_bytes: bytes) -> None:
 
 
 def truncation_would_show(file: RemoteFile) -> bool:
+    """Return whether `verify` would notice if the end of this file were missing."""
     return file.size is not None or file.checksum is not None or _suffix(file) in _ENDINGS
 
 

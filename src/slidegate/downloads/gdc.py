@@ -28,6 +28,7 @@ class _HitPage(BaseModel):
 
 
 def plan_gdc(source: GdcSource, slides: Mapping[str, str], study_folder: Path) -> DownloadPlan:
+    """Find each slide in the source's manifest or, without one, through the GDC's search."""
     endpoint = source.endpoint.rstrip("/")
     if source.manifest is None:
         files = _search(endpoint, slides.values()) if slides else ()

@@ -54,6 +54,7 @@ class _Contents:
 
 
 def plan_idc(source: IdcSource, slides: Mapping[str, str]) -> DownloadPlan:
+    """Find the DICOM series of each of `slides`, which maps slide ids to patient ids."""
     candidates = candidate_series(slides)
     contents = _inspect_all({series for found in candidates.values() for series in found}, source)
     offers = [

@@ -28,6 +28,8 @@ _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a list of remote files. `place` names it in error messages."""
+
     place: str
     cells: Mapping[str, str]
 

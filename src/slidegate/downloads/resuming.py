@@ -24,6 +24,8 @@ class _BrokeOffError(Exception):
 
 
 class PartialFile:
+    """A download that carries on from the bytes already at its path."""
+
     def __init__(self, file: RemoteFile, path: Path, on_progress: Callable[[int], None]) -> None:
         """`on_progress` gets the length of the file so far."""
         self._file, self._path, self._on_progress = file, path, on_progress

@@ -17,6 +17,7 @@ _URL = re.compile(r"https?://[^\s/\[\]]+/.*", re.IGNORECASE)
 
 
 def plan_urls(source: UrlSource, slides: Iterable[str], study_folder: Path) -> DownloadPlan:
+    """Find each slide in the source's list of URLs."""
     path = study_folder / source.list.expanduser()
     rows = _bare_urls(path) or read_rows(
         path,

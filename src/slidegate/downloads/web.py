@@ -25,6 +25,7 @@ RETRY = Retry(
 
 
 def new_session() -> requests.Session:
+    """Return a session that tries again when a connection fails or a server is busy."""
     session = requests.Session()
     for scheme in ("http://", "https://"):
         session.mount(scheme, HTTPAdapter(max_retries=RETRY))

@@ -66,10 +66,12 @@ def support(rule: Rule, scored: Scored, classes: Sequence[str]) -> int:
 
 
 def target_of(rule: Rule, classes: Sequence[str]) -> int | None:
+    """Return the number of the class that the rule names, or None if it names none."""
     return None if rule.class_name is None else classes.index(rule.class_name)
 
 
 def clopper_pearson(successes: float, trials: float) -> float:
+    """Return the exact one-sided 95% lower bound of a proportion."""
     return float(special.betaincinv(successes, trials - successes + 1, ALPHA)) if successes else 0.0
 
 

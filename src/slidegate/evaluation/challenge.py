@@ -15,11 +15,13 @@ from slidegate.evaluation.verdict import Outcome, RuleResult
 from slidegate.study.rules import MIN_PATIENTS, Rule
 
 TOLERANCE = 0.01
-"""By which the candidate's estimate may fall short of the champion's."""
+"""How far the candidate's estimate may fall short of the champion's."""
 
 
 @dataclass(frozen=True, eq=False)
 class Champion:
+    """The model now in use, with which a candidate is compared."""
+
     slides: pd.DataFrame
     """Its predictions, for the patients whom it was not trained or tuned on."""
     decider: Decider
@@ -28,7 +30,10 @@ class Champion:
 def challenge(
     rule: Rule, patients: pd.DataFrame, decider: Decider, champion: Champion
 ) -> RuleResult | None:
-    """`patients` are the candidate's. None if the champion does not answer the rule's task."""
+    """Compare the candidate's `patients` with the champion's predictions, on the rule's metric.
+
+    Returns None if the champion does not predict the rule's task.
+    """
     if rule.task not in champion.decider.thresholds:
         return None
     slides, classes = champion.slides, decider.scheme.tasks[rule.task].classes
@@ -46,6 +51,7 @@ def challenge(
 def judge_difference(
     rule: Rule, ours: Scored, theirs: Scored, classes: Sequence[str]
 ) -> RuleResult:
+    """Judge whether `ours` is shown to be no worse than `theirs` by more than the rule's margin."""
     name, size = f"{rule.subject}, gain on the champion ≥ −{rule.margin:g}", len(ours.truth)
     gain, limit = paired_gain(rule.metric, ours, theirs, target_of(rule, classes))
     outcome: Outcome = "insufficient_evidence"
@@ -98,6 +104,6 @@ def _informative(name: str, scored: Scored, target: int | None) -> int:
 
 
 def _at_least(correlation: float, patients: int) -> float:
-    """A standard error below the estimate, on Fisher's scale, and never quite 1."""
+    """Lower a correlation by one standard error on Fisher's scale. The result is below 1."""
     capped = min(max(correlation, -0.999), 1 - 1 / (patients + 1))
     return math.tanh(math.atanh(capped) - 1 / math.sqrt(max(patients - 3, 1)))

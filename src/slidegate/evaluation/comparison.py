@@ -30,6 +30,7 @@ class Scores:
         return list(self.decider.thresholds)
 
     def aurocs(self, among: pd.Series | None = None) -> dict[str, Floats]:
+        """Return each task's AUROC and its bootstrap samples, for all patients or those `among`."""
         patients = (
             self.patients
             if among is None
@@ -72,6 +73,7 @@ def standings(variants: Mapping[str, Scores], reference: str) -> list[Standing]:
 
 
 def all_metrics(scores: Scores, strata: list[str]) -> pd.DataFrame:
+    """Return every metric with its interval, per patient and per slide."""
     levels = {"patient": (scores.patients, strata), "slide": (scores.slides, [])}
     tables = {level: estimates(table, scores.decider, s) for level, (table, s) in levels.items()}
     return pd.concat(tables, names=["level"]).reset_index("level")

@@ -63,7 +63,7 @@ def estimates(table: pd.DataFrame, decider: Decider, strata: Sequence[str] = ())
 
 
 def in_words(row: Mapping[str, Any]) -> str:
-    """A row of `estimates` as a table's cell."""
+    """Format a row of `estimates` as text for a table's cell."""
     if row["note"]:
         return f"undefined: {row['note']}"
     return str(Estimate(**{k: row[k] for k in ("value", "low", "high") if not pd.isna(row[k])}))
@@ -88,7 +88,10 @@ def interval(values: Floats) -> tuple[float, float, float]:
 
 
 def p_value(differences: Floats) -> float:
-    """Two-sided, from the bootstrap's standard error, or its resolution if there is no spread."""
+    """Return the two-sided p-value of a difference, given it and then its bootstrap samples.
+
+    It comes from their standard error or, if they have no spread, from their number.
+    """
     samples = differences[1:][~np.isnan(differences[1:])]
     if math.isnan(differences[0]) or len(samples) < 2:
         return math.nan
@@ -99,7 +102,7 @@ def p_value(differences: Floats) -> float:
 
 
 def holm(p_values: pd.Series) -> pd.Series:
-    """Correct for testing them all."""
+    """Correct p-values for multiple testing, by Holm's method."""
     ordered = p_values.dropna().sort_values()
     return (ordered * np.arange(len(ordered), 0, -1)).cummax().clip(upper=1).reindex(p_values.index)
 

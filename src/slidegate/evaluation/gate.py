@@ -25,7 +25,9 @@ def judge(
     champion: Champion | None = None,
     obstacle: str = "",
 ) -> Verdict:
-    """`slides` has every external slide: cohort, ids, status, truths and, if "ok", predictions.
+    """Return the gate's verdict on a candidate's predictions for the external cohorts.
+
+    `slides` has every external slide: cohort, ids, status, truths and, if "ok", predictions.
 
     `seen` marks those of patients whom the candidate knows. An `obstacle` is why there can be no
     comparison with the champion.
@@ -54,7 +56,7 @@ def judge(
 
     problems: list[tuple[Outcome, str]] = []
     if leaked := slides.loc[slides["seen"], "patient_id"].nunique():
-        # By number: the verdict travels with the model.
+        # A count and no ids, because the verdict travels with the model.
         reason = f"The candidate was trained or tuned on {leaked} of the external patients"
         problems.append(("fail", f"{reason}. See `seen` in reports/gate/predictions.csv."))
     if champion:
@@ -79,6 +81,7 @@ def judge(
 
 
 def judge_rule(rule: Rule, scored: Scored, classes: Sequence[str]) -> RuleResult:
+    """Judge one rule. It passes only if the estimate and its 95% bound both meet the limit."""
     target, patients = target_of(rule, classes), len(scored.truth)
     estimate = float(metric(rule.metric, scored, target)[0])
     outcome: Outcome = "insufficient_evidence"
@@ -155,7 +158,7 @@ def _with_checked_predictions(slides: pd.DataFrame, decider: Decider) -> pd.Data
 
 
 def _too_incomplete(name: str, cohort: CohortResult, most: float) -> str:
-    """Patients count too: rules are per patient, and a few slides can be all that many have."""
+    """Return why too many of a cohort's slides or patients lack a prediction, or ""."""
     if not cohort.slides:
         return f"The cohort '{name}' has no slides."
     failed, lost = sum(cohort.failed.values()), cohort.patients - cohort.scored_patients

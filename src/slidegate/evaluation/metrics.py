@@ -17,6 +17,8 @@ _CALIBRATION_BINS = 10
 
 @dataclass(frozen=True)
 class Scored:
+    """The true and the predicted classes of one task, for n slides or patients."""
+
     truth: Integers
     """(n,) class numbers"""
     probabilities: Floats
@@ -37,11 +39,13 @@ class Scored:
         return [1] if self.classes == 2 else list(range(self.classes))
 
     def groups(self) -> list[Integers]:
+        """Return the rows of each stratum, or all rows as one group if there are no strata."""
         if self.strata is None:
             return [np.arange(len(self.truth))]
         return [np.flatnonzero(self.strata == name) for name in np.unique(self.strata) if name]
 
     def with_probabilities(self, constant: Floats, predicted: int) -> Self:
+        """Return a copy in which every row has the same probabilities and predicted class."""
         size = len(self.truth)
         return type(self)(
             self.truth, np.tile(constant, (size, 1)), np.full(size, predicted), self.strata
@@ -72,7 +76,7 @@ def proportion(
 
 
 def squared_errors(scored: Scored) -> Floats:
-    """Halved, so that they lie between 0 and 1 and equal the usual ones for two classes."""
+    """Return each row's squared error, halved to lie in 0 to 1 as it does for two classes."""
     gaps = scored.probabilities - np.eye(scored.classes)[scored.truth]
     errors: Floats = np.square(gaps).sum(axis=1) / 2
     return errors

@@ -19,7 +19,8 @@ class Decider(Section):
 
     scheme: Scheme
     thresholds: dict[str, list[float]]
-    """For each predicted task. The class furthest above its threshold, as a ratio, is chosen."""
+    """Each predicted task's class thresholds. The class with the highest ratio of probability to
+    threshold is chosen."""
 
     @property
     def outputs(self) -> dict[str, str]:
@@ -32,6 +33,7 @@ class Decider(Section):
         return {name: name for name in self.thresholds} | {n + BY_RULE: n for n in derivable}
 
     def columns(self, output: str) -> list[str]:
+        """Return the headers of an output's probabilities, one for each class."""
         return [f"{output}_{name}" for name in self.scheme.tasks[self.outputs[output]].classes]
 
     def table(self, probabilities: dict[str, Floats], index: pd.Index) -> pd.DataFrame:
@@ -90,7 +92,7 @@ class Decider(Section):
 
 
 def mean_decider(deciders: Sequence[Decider]) -> Decider:
-    """The decider of an ensemble."""
+    """Return the decider of an ensemble, whose thresholds are the means of its members'."""
     first = deciders[0]
     means = {
         n: np.mean([d.thresholds[n] for d in deciders], axis=0).tolist() for n in first.thresholds

@@ -7,6 +7,8 @@ FOLD_METRICS = ["accuracy", "auroc", "f1"]
 
 
 class Estimate(Section):
+    """A value and its 95% interval. None stands for undefined."""
+
     value: float | None
     low: float | None = None
     high: float | None = None
@@ -35,11 +37,11 @@ class Standing(Section):
     auroc: dict[str, Estimate]
     mean_auroc: Estimate
     difference: Estimate | None
-    """From the full model, in mean AUROC over the tasks that both predict."""
+    """The variant's mean AUROC minus the full model's, over the tasks that both predict."""
     p_value: float | None
-    """Holm-corrected over the cohort's variants."""
+    """The p-value of that difference, Holm-corrected over the cohort's variants."""
     over_folds: dict[str, dict[str, Spread]] = {}
-    """By task and metric, if the patients were held out fold by fold."""
+    """The spread of each task's metrics, if the patients were held out fold by fold."""
 
     @property
     def conclusion(self) -> str:

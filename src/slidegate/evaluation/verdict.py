@@ -13,7 +13,7 @@ class RuleResult(Section):
     patients: int
     estimate: float | None = None
     bound: float | None = None
-    """One-sided, 95%, on the side of the limit."""
+    """The one-sided 95% confidence bound, on the side of the rule's limit."""
     reason: str = ""
 
 
@@ -28,7 +28,7 @@ class CohortResult(Section):
 class Verdict(Section):
     outcome: Outcome
     rules: list[RuleResult]
-    """The study's own, then the comparison of each with the champion."""
+    """The results of the study's rules, then of each one's comparison with the champion."""
     reasons: list[str]
     """What stands against a pass, apart from the rules."""
     cohorts: dict[str, CohortResult]

@@ -24,7 +24,10 @@ def within_limit(plan: TilePlan, tiles: Integers, limit: int | None) -> Integers
 def bag_arrays(
     plan: TilePlan, tiles: Integers, rows: Integers, features: NDArray[np.float16]
 ) -> dict[str, NDArray[Any]]:
-    """`features` (views, R, D) belong to `rows`, among which are `tiles` and their contexts."""
+    """Return the arrays of a bag file for these tiles.
+
+    `features` (views, R, D) belong to `rows`, among which are `tiles` and their contexts.
+    """
     arrays: dict[str, NDArray[Any]] = {"coords": plan.coords[tiles]}
     parts = {"features": features[:, np.isin(rows, tiles)]}
     if plan.context_index is not None and plan.context_coords is not None:

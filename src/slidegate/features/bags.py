@@ -20,6 +20,8 @@ Features = NDArray[np.float16]
 
 @dataclass(frozen=True)
 class Bag:
+    """The features of one slide's N tiles and, with two magnifications, of their M contexts."""
+
     features: Features
     """(N, D)"""
     context_features: Features | None = None
@@ -44,7 +46,7 @@ def tile_rows(arrays: Mapping[str, NDArray[Any]], rows: Integers) -> dict[str, N
 def write_bag(
     path: Path, arrays: Mapping[str, NDArray[Any]], attributes: Mapping[str, Any]
 ) -> None:
-    """Datasets are contiguous, so that they can be mapped, and undated, so that files compare."""
+    """Write a bag file, contiguous so that it can be mapped, and undated so that copies match."""
     with atomic(path) as temporary, h5py.File(temporary, "w") as file:
         for name, array in arrays.items():
             file.create_dataset(name, data=array, track_times=False)
@@ -62,7 +64,7 @@ def read_attributes(path: Path) -> dict[str, Any]:
 
 @lru_cache(maxsize=200_000)
 def _layout_of(path: Path, _modified: int) -> dict[str, tuple[int, Any, tuple[int, ...]]]:
-    """Remembered, since every trial of a sweep opens the same bags."""
+    """Return each array's offset, type and shape. Cached: every trial opens the same bags."""
     with h5py.File(path, "r", locking=False) as file:
         return {name: (d.id.get_offset(), d.dtype, d.shape) for name, d in file.items()}
 
@@ -77,7 +79,7 @@ class StoredBag:
         return int(self._layout["features"][2][0])
 
     def load(self, view: int = 0) -> Bag:
-        """View 0 is the tiles as scanned; the others are flipped and rotated."""
+        """Map the bag. View 0 is the tiles as scanned; the others are flipped and rotated."""
         file = np.memmap(self._path, mode="r")
         arrays: dict[str, NDArray[Any]] = {
             name: np.ndarray(shape, dtype, file, offset)

@@ -30,6 +30,8 @@ Rows = Integers
 
 @dataclass(frozen=True)
 class SlideInput:
+    """A slide to embed: how to reach its file, and how to read it."""
+
     locate: Callable[[], AbstractContextManager[Path]]
     """Gives a local path for as long as the slide is being read."""
     mpp: float | None = None
@@ -54,7 +56,7 @@ class Embedded:
     """The picture of a slide that was refused before its survey."""
 
     def qc_picture(self) -> Image.Image | None:
-        """None if the file could not be decoded."""
+        """Return a picture for checking the slide by eye, or None if it could not be decoded."""
         if self.survey is None:
             return self.unmasked
         return qc_picture(self.survey, self.arrays.get("coords"))
@@ -85,7 +87,7 @@ class Feed:
             self._run()
 
     def features(self) -> NDArray[np.float16]:
-        """(views, rows, D)"""
+        """Return the features (views, rows, D) of all the images that were added."""
         if sum(map(len, self._waiting)):
             self._run()
         return torch.cat(self._features, dim=1).cpu().numpy()

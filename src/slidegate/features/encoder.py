@@ -18,6 +18,8 @@ _BATCH_PIXELS = {"cpu": 2 * 224**2, "cuda": 256 * 224**2}
 
 
 class TileEncoder:
+    """Turns tiles into features, on the best device. `exact` keeps all arithmetic in float32."""
+
     def __init__(self, pinned: PinnedEncoder, weights: Path, *, size: int, exact: bool) -> None:
         self.device = best_device()
         self.batch_size = max(_BATCH_PIXELS[self.device.type] // size**2, 1)

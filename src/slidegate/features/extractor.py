@@ -20,6 +20,8 @@ _OVERFLOW = "A network's output overflowed. Set `encoder.precision: float32`."
 
 
 class Extractor:
+    """Turns slides into bags, with the tiling and the networks of one extraction."""
+
     def __init__(self, extraction: Extraction, weights: Weights) -> None:
         self.extraction, self._weights = extraction, weights
         self._exact = extraction.precision == "float32"

@@ -33,7 +33,7 @@ class Provenance(Section):
     context: bool = False
 
     def agrees_with(self, other: "Provenance") -> bool:
-        """Whatever both know is the same. Scanners differ by a few percent at one magnification."""
+        """Return whether all that both state is the same. Tile sizes may differ as scanners do."""
         names = [name.casefold() for name in (self.encoder, other.encoder) if name]
         sizes = [size for size in (self.tile_um, other.tile_um) if size]
         widths = {width for width in (self.width, other.width) if width}
@@ -43,6 +43,7 @@ class Provenance(Section):
         )
 
     def filled_from(self, other: "Provenance") -> "Provenance":
+        """Return a copy that takes from `other` whatever this one does not state."""
         return other.model_copy(update=self.model_dump(exclude_none=True))
 
     def __str__(self) -> str:
@@ -54,6 +55,8 @@ class Provenance(Section):
 
 @dataclass(frozen=True)
 class Imported:
+    """The content of another tool's feature file, as the arrays of a bag."""
+
     arrays: dict[str, NDArray[Any]]
     provenance: Provenance
     coords_unit: str
@@ -91,6 +94,7 @@ def import_features(path: Path, context: Path | None = None) -> Imported:
 
 
 def require_alike(stated: Provenance, found: Provenance, where: str, against: str) -> Provenance:
+    """Refuse features that were made in different ways, and return all that is known of both."""
     if not stated.agrees_with(found):
         raise InputError(
             f"Features cannot be mixed: {where} holds {found}, but {against} {stated}. "
@@ -133,7 +137,7 @@ def _read(path: Path) -> tuple[NDArray[np.float16], NDArray[Any] | None, Provena
 
 
 def _one_for_each_tile(coords: NDArray[Any], tiles: int, path: Path) -> NDArray[Any] | None:
-    """None where they are no pairs of numbers, such as the names of patch files."""
+    """Return an x and y for each tile, or None if the file holds something else, such as names."""
     coords = coords[0] if coords.ndim == 3 and len(coords) == 1 else coords
     if coords.ndim != 2 or not np.issubdtype(coords.dtype, np.number):
         return None

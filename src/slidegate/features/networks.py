@@ -48,6 +48,7 @@ class TileNetwork(nn.Module):
 
 
 def timm_body(recipe: Recipe) -> nn.Module:
+    """Build a recipe's timm network, with no classification layer and no weights loaded."""
     import timm
 
     arguments = recipe.arguments | {"num_classes": 0}

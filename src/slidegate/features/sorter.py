@@ -14,6 +14,8 @@ from slidegate.features.tissue import HEAD, TissueCard
 
 
 class TissueSorter:
+    """Gives each tile a probability for each class of tissue."""
+
     def __init__(self, card: TissueCard, weights: Path, *, exact: bool) -> None:
         self._backbone = TileEncoder(card.network, weights, size=card.size, exact=exact)
         state = safetensors.torch.load_file(weights)

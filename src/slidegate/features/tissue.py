@@ -17,6 +17,8 @@ HEAD = "tissue_head"
 
 
 class TissueCard(Section):
+    """The description that is stored beside a tissue classifier's weights."""
+
     format_version: int = FORMAT_VERSION
     network: PinnedEncoder
     classes: list[str]
@@ -30,6 +32,7 @@ class TissueCard(Section):
         return cls.model_validate_json((folder / TISSUE_CARD_FILE).read_bytes())
 
     def require_suited(self, tiles: Tiles) -> None:
+        """Refuse tiles of another size or scale than the classifier was trained on."""
         same_scale = math.isclose(tiles.mpp[0], self.mpp, rel_tol=tiles.tolerance)
         if tiles.size != self.size or not same_scale:
             raise InputError(
@@ -39,10 +42,13 @@ class TissueCard(Section):
 
 
 class TissueFilter(Section):
+    """A tissue classifier, and which of its classes a bag keeps."""
+
     classifier: TissueCard
     tumour: list[str]
     """The classes whose tiles are kept."""
 
     @property
     def kept(self) -> list[int]:
+        """The numbers of the classes whose tiles are kept."""
         return [self.classifier.classes.index(name) for name in self.tumour]

@@ -25,6 +25,8 @@ REFERENCE_FILE = "reference.safetensors"
 
 
 class Card(Section):
+    """The description that is stored beside a packaged model's weights."""
+
     format_version: int = FORMAT_VERSION
     extraction: Extraction | None
     """How it tiles and embeds a slide. None if it was trained on imported features."""
@@ -64,10 +66,10 @@ class Card(Section):
 
 
 def weights_of(extraction: Extraction, folder: Path, given: Path | None) -> Weights:
-    """`given` serves a model that does not carry its encoder."""
+    """Find a model's encoder weights: in its folder, else at `given`, else as published."""
     encoder = folder / ENCODER_FILE
     if not encoder.exists():
-        # The study's own file may be of another encoder.
+        # The file that the study names may hold another encoder's weights.
         if given and given.is_file() and file_digest(given) == extraction.encoder.weights_sha256:
             return Weights(given, folder / TISSUE_FILE)
         encoder = published_weights(extraction.encoder.recipe)

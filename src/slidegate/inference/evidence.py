@@ -54,7 +54,7 @@ def tile_maps(members: Sequence[Classifier], bag: Bag, classes: Mapping[str, str
 
 
 def _shares(model: Classifier, bag: Bag, classes: Mapping[str, str]) -> list[TileMap]:
-    """Empty if the model's score does not split into its tiles' own shares."""
+    """Map each tile's share of the score. Returns no maps if the score is not a sum over tiles."""
     if any(isinstance(part, SelfAttention) for part in model.modules()):
         return []
     count, tasks = len(bag.features), model.blueprint.scheme.tasks
@@ -88,6 +88,7 @@ def _values(probe: _Probe, margin: Tensor) -> Tensor:
 
 
 def _alone(model: Classifier, bag: Bag, classes: Mapping[str, str]) -> list[TileMap]:
+    """Map the score that each tile gets as a bag by itself."""
     margins = []
     for batch in _chunks(model, bag):
         layout = Layout.of([1] * len(batch.features)).to(batch.features.device)

@@ -34,6 +34,8 @@ def summary_of(bag: Bag) -> Floats:
 
 @dataclass(frozen=True)
 class Reference:
+    """The mean and the spread of the training slides' features."""
+
     mean: Floats
     """(D,)"""
     scale: Floats
@@ -62,7 +64,7 @@ class Reference:
         path.write_bytes(safetensors.numpy.save(arrays))
 
     def distances(self, summaries: Floats) -> Floats:
-        """(N, D) to (N,)"""
+        """Return the distance (N,) of each slide's summary (N, D) from the training slides."""
         standard = (summaries - self.mean) * self.scale
         along = standard @ self.axes.T
         off = standard - along @ self.axes
@@ -70,7 +72,7 @@ class Reference:
 
 
 def fit_reference(summaries: Floats) -> tuple[Reference, dict[int, float]]:
-    """Take a slide each of two or more patients. The limit comes to lie at a distance of 1.
+    """Fit to one slide each of two or more patients, scaled so that the limit is at distance 1.
 
     Also returns percentiles of their distances. For those and the limit, each slide is measured
     from a fit that left it out, since a fit lies closer to its own slides than to any new one.

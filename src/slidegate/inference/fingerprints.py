@@ -11,7 +11,7 @@ from slidegate.study.base import Section
 
 
 class Fingerprints(Section):
-    """In each method, `slides` has the columns `patient_id` and `slide_checksum`."""
+    """Hashes of patients and slides. `slides` always has `patient_id` and `slide_checksum`."""
 
     salt: str
     hashes: list[str]
@@ -20,12 +20,12 @@ class Fingerprints(Section):
 
     @classmethod
     def of(cls, salt: str, slides: pd.DataFrame) -> Self:
-        """Whoever holds these can test a guessed id against them, so they stay with the lab."""
+        """Hash every patient and slide. A guessed id can be tested, so these stay in the lab."""
         return cls(salt=salt, hashes=sorted(set(_hashed(salt, slides).to_numpy().ravel())))
 
     @classmethod
     def shareable(cls, salt: str, slides: pd.DataFrame) -> Self:
-        """Of what may travel with a model: checksums, which cannot be guessed, and public ids."""
+        """Hash only what may travel with a model: file checksums, and ids that are public."""
         hashed = _hashed(salt, slides)
         public = slides["patient_id"].str.fullmatch(PUBLIC_PATIENT, case=False).to_numpy(bool)
         return cls(

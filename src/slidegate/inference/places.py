@@ -11,6 +11,7 @@ Places = tuple[Integers, Level0Pixels]
 
 
 def embedded_places(embedded: Embedded, magnification: str) -> Places:
+    """Return where the tiles lie that a model reads at this magnification."""
     plan, arrays = embedded.plan, embedded.arrays
     assert plan is not None
     if magnification == "low" and "context_coords" in arrays:
@@ -20,7 +21,7 @@ def embedded_places(embedded: Embedded, magnification: str) -> Places:
 
 
 def imported_places(imported: Imported, mpp: float | None) -> Places | None:
-    """None unless the file's coordinates can be had in level-0 pixels."""
+    """Return where imported tiles lie, or None if that cannot be had in level-0 pixels."""
     scale = {"level-0 pixels": 1, "micrometres": mpp}.get(imported.coords_unit)
     if not scale or "coords" not in imported.arrays:
         return None
@@ -34,6 +35,6 @@ def imported_places(imported: Imported, mpp: float | None) -> Places | None:
 
 
 def _steps(coords: np.ndarray) -> np.ndarray:
-    """From each tile to the next in its row."""
+    """Return the distance from each tile to the next in its row."""
     across, down = np.diff(coords[np.lexsort(coords.T)], axis=0).round().T
     return np.asarray(across[(down == 0) & (across > 0)])

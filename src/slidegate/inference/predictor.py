@@ -32,18 +32,22 @@ from slidegate.training.scoring import probabilities_of
 
 @dataclass(frozen=True)
 class Examined:
+    """The prediction for one slide, and what a report on it needs."""
+
     row: Row
     embedded: Embedded | None = None
-    """None for a feature file."""
+    """The slide's tiles and features. None if a feature file was given."""
     bag_tiles: int = 0
     """How many tiles the prediction rests on."""
     maps: SlideMaps | None = None
-    """If they were asked for, and it is known where the tiles lie."""
+    """The tile maps, if they were asked for and it is known where the tiles lie."""
 
 
 class Predictor:
+    """A packaged model, loaded from its folder."""
+
     def __init__(self, folder: Path, encoder_weights: Path | None = None) -> None:
-        """`encoder_weights` serves a model that does not carry its encoder."""
+        """`encoder_weights` is the encoder's file, for a model that does not carry it."""
         self.folder, self.card, self._encoder_weights = folder, Card.read(folder), encoder_weights
         card = self.card
         blueprint = Blueprint(

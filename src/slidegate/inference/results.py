@@ -14,11 +14,12 @@ Row = dict[str, Any]
 
 
 def failed(status: str, reason: str) -> Row:
+    """Return the row of a slide that could not be scored."""
     return {"status": status, "reason": reason}
 
 
 def slide_table(decider: Decider, ids: Iterable[str], rows: Iterable[Row]) -> pd.DataFrame:
-    """Cells are empty where a slide was not scored."""
+    """Return a row per slide. Its cells are empty where the slide was not scored."""
     numbers = [column for output in decider.outputs for column in decider.columns(output)]
     kinds = dict.fromkeys(["status", *decider.outputs], "str") | dict.fromkeys(numbers, "float")
     kinds |= {"distance": "float", "unfamiliar": "boolean", "disagrees": "boolean"}

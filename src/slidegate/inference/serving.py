@@ -21,14 +21,16 @@ _SERVING_VARIABLE = "_MLFLOW_IS_IN_SERVING_ENVIRONMENT"
 
 
 class TableModel:
+    """Predicts for a table of slide paths, which must lie in the folder that is allowed."""
+
     def __init__(self, folder: Path) -> None:
         self._model = IsolatedModel(folder)
         self._model.load()
 
     def predict(self, table: pd.DataFrame, mpp: float | None = None) -> pd.DataFrame:
-        """Take paths under `slide` and, for imported features that have one, under `context`."""
+        """Score the files in the column `slide`, with their `context` files if there are any."""
         serving, root = _SERVING_VARIABLE in os.environ, os.environ.get(ROOT_VARIABLE)
-        # In a notebook too, because a model cannot tell one from somebody's web server.
+        # Required in a notebook too: a model cannot tell a notebook from somebody's web server.
         if not root:
             raise InputError(
                 f"This model reads no slides until the variable {ROOT_VARIABLE} names the folder "

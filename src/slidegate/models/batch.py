@@ -66,6 +66,8 @@ class Layout:
 
 @dataclass(frozen=True)
 class Batch:
+    """The features of B bags, with their T tiles packed end to end."""
+
     layout: Layout
     features: Tensor
     """(T, D)"""

@@ -21,6 +21,8 @@ _LEAST_RELATIVE_DEVIATION = 0.05
 
 
 class Standardiser(nn.Module):
+    """Scales each feature to the mean and the deviation that it had in training."""
+
     mean: Tensor
     scale: Tensor
 
@@ -64,6 +66,8 @@ class Calibration(nn.Module):
 
 
 class Classifier(nn.Module):
+    """A bag model with its input scaling and the calibration of each task."""
+
     def __init__(self, blueprint: Blueprint, feature_dropout: float = 0.0) -> None:
         super().__init__()
         self.blueprint = blueprint

@@ -42,6 +42,8 @@ class Targets:
 
 @dataclass(frozen=True)
 class Output:
+    """What a model gives for a batch of B bags with T tiles in all."""
+
     logits: dict[str, Tensor]
     """For each task: (B, classes)."""
     attention: dict[str, Tensor] = field(default_factory=dict)
@@ -51,6 +53,8 @@ class Output:
 
 
 class BagModel(nn.Module):
+    """The base class of every model that predicts from bags of tile features."""
+
     replayable = True
     """Whether `forward` reads its bags' lengths from tensors alone, as a CUDA graph needs."""
 

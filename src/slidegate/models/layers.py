@@ -133,4 +133,5 @@ class PerTask(nn.ModuleList):
 
 
 def linear_heads(classes: dict[str, list[str]], width: int) -> PerTask:
+    """Return a linear layer for each task, from `width` features to its classes."""
     return PerTask({task: nn.Linear(width, len(names)) for task, names in classes.items()})

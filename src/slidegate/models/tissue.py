@@ -26,6 +26,6 @@ class TissueClassifier(nn.Module):
         return self.head(self.dropout(self.backbone(tiles)))  # type: ignore[no-any-return]
 
     def save(self, path: Path) -> None:
-        """In the form that `TissueSorter` reads."""
+        """Write the weights in the form that `TissueSorter` reads."""
         state = self.backbone.body.state_dict() | self.head.state_dict(prefix=f"{HEAD}.")
         path.write_bytes(safetensors.torch.save({k: v.contiguous() for k, v in state.items()}))

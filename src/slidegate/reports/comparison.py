@@ -35,6 +35,8 @@ _PAPER_METRICS = {
 
 @dataclass(frozen=True)
 class CohortComparison:
+    """Every variant's predictions for one cohort, and how each did."""
+
     name: str
     variants: Mapping[str, Scores]
     standings: Sequence[Standing]
@@ -49,7 +51,7 @@ def write_comparison(
     overview: Mapping[str, pd.DataFrame],
     **heading: object,
 ) -> None:
-    """`overview` holds the tables that describe the cohorts, by title."""
+    """Write the report. `overview` holds the tables that describe the cohorts, by title."""
     sections = write_sections(folder, cohorts, candidate, strata)
     page = render(
         "comparison.html", sections=sections, candidate=candidate, overview=overview, **heading
@@ -101,10 +103,12 @@ def write_sections(
 
 
 def inlined(svg: str) -> str:
+    """Encode a figure in base 64, to be placed inside a page."""
     return base64.b64encode(svg.encode()).decode()
 
 
 def in_words(standings: Sequence[Standing]) -> list[str]:
+    """Return sentences that say which variants did better or worse than the full model."""
     groups: dict[str, list[str]] = {}
     for row in standings:
         groups.setdefault(row.conclusion, []).append(row.variant)

@@ -21,7 +21,7 @@ def write_evaluation(
     strata: Sequence[str],
     **heading: object,
 ) -> None:
-    """`familiar` gives percentiles of the distance among the model's own internal slides."""
+    """Write the report. `familiar` gives percentiles of the internal slides' distances."""
     distances = {c.name: c.variants[MODEL].slides["distance"].to_numpy(float) for c in cohorts}
     with mpl.rc_context(figures.STYLE):
         svg = figures.to_svg(figures.distance_plot(distances, familiar))

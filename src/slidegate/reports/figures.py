@@ -32,7 +32,7 @@ def to_svg(figure: Figure) -> str:
 
 
 def roc_curves(variants: Mapping[str, Scores], reference: str, candidate: str) -> Figure:
-    """Per patient. With several classes, a curve is the mean of each class against the rest."""
+    """Draw ROC curves per patient. With several classes, each is the mean over the classes."""
     tasks = variants[reference].tasks
     figure, panels = _panels(tasks, "1 − specificity", "sensitivity")
     colours = {reference: _INK} | ({candidate: _ACCENT} if candidate != reference else {})
@@ -78,7 +78,7 @@ def confusion_matrices(scores: Scores) -> Figure:
 
 
 def calibration_curves(scores: Scores) -> Figure:
-    """Patients in equal groups by probability; with several classes, all classes pooled."""
+    """Plot observed against predicted shares, in equal groups of patients, all classes pooled."""
     figure, panels = _panels(scores.tasks, "predicted probability", "observed share")
     for task, panel in zip(scores.tasks, panels, strict=True):
         scored = scores.decider.scored(scores.patients, task)
@@ -97,6 +97,7 @@ def calibration_curves(scores: Scores) -> Figure:
 
 
 def forest_plot(rows: Sequence[Standing], reference: str) -> Figure:
+    """Plot each variant's difference from the reference in mean AUROC, with its interval."""
     compared = [row for row in rows if row.difference and row.difference.value is not None]
     figure = Figure(figsize=(7, 1 + 0.22 * len(compared)), layout="constrained")
     panel = figure.subplots()
@@ -114,6 +115,7 @@ def forest_plot(rows: Sequence[Standing], reference: str) -> Figure:
 
 
 def distance_plot(cohorts: Mapping[str, Floats], familiar: Mapping[int, float]) -> Figure:
+    """Plot each cohort's distances from the training data, beside those of internal slides."""
     parts = {"whislo": 5, "q1": 25, "med": 50, "q3": 75, "whishi": 95}
     boxes: list[dict[str, Any]] = [
         {"label": "the model's own slides"} | {part: familiar[p] for part, p in parts.items()},

@@ -11,7 +11,7 @@ from slidegate.slides.maps import SlideMaps
 
 
 def write_geojson(path: Path, slide: SlideMaps, origin: tuple[int, int]) -> None:
-    """`origin` is the corner of the scanned area, to which QuPath crops a slide."""
+    """Write the maps. `origin` is the corner of the scanned area, to which QuPath crops a slide."""
     with atomic(path) as temporary, temporary.open("w", encoding="utf-8") as file:
         file.write('{"type":"FeatureCollection","features":[\n')
         for number, feature in enumerate(_features(slide, origin)):

@@ -23,6 +23,8 @@ _BAR_MICRONS = (10, 50, 100, 500, 1000, 5000)
 
 @dataclass(frozen=True)
 class Canvas:
+    """A small picture of a slide, on which maps are drawn."""
+
     picture: Image.Image
     area: Box
     """What it shows, in level-0 pixels."""
@@ -34,7 +36,7 @@ class Canvas:
 
     @classmethod
     def blank(cls, slide: SlideMaps) -> Self:
-        """For imported features, which come without the slide's pixels."""
+        """Return a grey canvas, for imported features, which come without the slide's pixels."""
         corner = slide.coords.min(axis=0)
         area = Box(*corner.tolist(), *(slide.coords.max(axis=0) + slide.side - corner).tolist())
         return cls(Image.new("RGB", _size(area), "gainsboro"), area)
@@ -58,7 +60,7 @@ class Canvas:
 
 
 def heatmap(canvas: Canvas, slide: SlideMaps, tile_map: TileMap) -> Image.Image:
-    """Colour on a pale grey slide, since eosin would pass for heat. The top tiles are numbered."""
+    """Draw the map, with its top tiles numbered. The slide is grey, or eosin would look hot."""
     picture = canvas.picture.convert("L").point(lambda grey: 100 + grey * 155 // 255).convert("RGB")
     draw, boxes = ImageDraw.Draw(picture, "RGBA"), canvas.boxes(slide)
     for box, level in zip(boxes, _levels(tile_map).tolist(), strict=True):
@@ -73,7 +75,7 @@ def heatmap(canvas: Canvas, slide: SlideMaps, tile_map: TileMap) -> Image.Image:
 
 
 def colours_of(tile_map: TileMap) -> Rgb:
-    """(N, 3)"""
+    """Return the colour (N, 3) of each tile in the map."""
     levels, stops = _levels(tile_map), np.transpose([AGAINST, NEUTRAL, FOR])
     return np.stack([np.interp(levels, [-1, 0, 1], channel) for channel in stops], axis=1).astype(
         np.uint8

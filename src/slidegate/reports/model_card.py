@@ -25,6 +25,7 @@ def model_card(
     models_scored: Mapping[str, int],
     classifier: str,
 ) -> str:
+    """Return the card: what the model reads, its verdict, its data and its results."""
     tiles = variant.tiles
     reads = f"{tiles.keep} tiles of {tiles.size} px at {' and '.join(map(str, tiles.mpp))} µm/px"
     reads = f"{variant.encoder.name} features of {reads}"
@@ -101,7 +102,7 @@ def _table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def _plain(text: object) -> str:
-    """Users' text stays text. An underscore inside a word is no markup, and stays readable."""
+    """Escape Markdown in users' text. An underscore inside a word is no markup, and is left."""
     escaped = _MARKUP.sub(r"\\\g<0>", " ".join(str(text).split()))
     return re.sub(r"(?<=[^\W_])\\_(?=[^\W_])|\\:(?= )", lambda found: found[0][1], escaped)
 

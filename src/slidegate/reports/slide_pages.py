@@ -26,10 +26,12 @@ class Heading:
 
 @dataclass(frozen=True)
 class Panel:
+    """One heatmap on a slide's page."""
+
     map: TileMap
     picture: Image.Image
     top: Sequence[Image.Image]
-    """The top tiles, in order. None if the slide's pixels are not at hand."""
+    """The top tiles, in order. Empty if the slide's pixels are not at hand."""
 
 
 def slide_page(
@@ -43,6 +45,7 @@ def slide_page(
     tissue: Image.Image | None = None,
     panels: Sequence[Panel] = (),
 ) -> str:
+    """Return the HTML page for one slide's prediction."""
     colours = {"against": heatmaps.AGAINST, "neutral": heatmaps.NEUTRAL, "for": heatmaps.FOR}
     return render(
         "slide.html",
@@ -63,7 +66,7 @@ def slide_page(
 
 
 def index_page(model: str, decider: Decider, slides: pd.DataFrame, links: Mapping[str, str]) -> str:
-    """`links` gives the page of each slide id that has one."""
+    """Return the HTML list of all slides. `links` gives the page of each slide id that has one."""
     return render(
         "predictions.html",
         model=model,
@@ -76,6 +79,7 @@ def index_page(model: str, decider: Decider, slides: pd.DataFrame, links: Mappin
 
 
 def diagnosis_first(decider: Decider) -> list[str]:
+    """Return the predicted tasks, with the diagnosis first."""
     return sorted(
         decider.thresholds, key=lambda task: decider.scheme.tasks[task].role != "diagnosis"
     )

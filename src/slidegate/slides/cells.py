@@ -31,11 +31,11 @@ class Cells:
     shows_nuclei: bool
     colour: Rgb
     red_contrast: Plane
-    """Over a few pixels. Nuclei cause it, and eosin hardly adds to it."""
+    """Contrast in red over a few pixels. Nuclei cause it, and eosin hardly adds to it."""
     green_contrast: Plane
-    """Over a few pixels. Every stain absorbs green."""
+    """Contrast in green over a few pixels. Every stain absorbs green."""
     fine_contrast: Plane
-    """In green, between neighbouring pixels. Blur removes it first."""
+    """Contrast in green between neighbouring pixels. Blur removes it first."""
     dark_detail: Plane
     """The part of `green_contrast` that is darker than its surroundings: none on glass."""
 
@@ -110,7 +110,7 @@ class Cells:
 
     def closed(self, mask: Mask, diameter: Microns) -> Mask:
         """The mask with its gaps filled that are narrower than this."""
-        margin = int(diameter / self.side) + 1  # Or the picture's edge would close gaps too.
+        margin = int(diameter / self.side) + 1  # Keeps the edge from closing gaps.
         closed = self._morph(np.pad(mask, margin, "edge"), cv2.MORPH_CLOSE, diameter)
         return np.ascontiguousarray(closed[margin:-margin, margin:-margin])
 
@@ -131,7 +131,7 @@ class Cells:
         return self._morph(mask, cv2.MORPH_DILATE, Microns(2 * margin))
 
     def distance_to(self, mask: Mask) -> Plane:
-        """In micrometres."""
+        """Return each cell's distance to the mask, in micrometres."""
         cells = cv2.distanceTransform((~mask).view(np.uint8), cv2.DIST_L2, 3)
         return np.asarray(cells.clip(max=1e9) * self.side, np.float32)
 

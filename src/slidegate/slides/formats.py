@@ -113,7 +113,7 @@ def why_unsupported(path: PurePath) -> str:
 
 
 def is_unsupported_folder(folder: PurePath) -> bool:
-    """A Zarr image is a folder, and so is what Safari is still downloading."""
+    """Whether a folder is one unreadable slide: a Zarr image, or Safari's unfinished download."""
     return bool(why_unsupported(folder)) and folder.name.lower().endswith((".zarr", ".download"))
 
 
@@ -137,7 +137,7 @@ def is_failed_download(path: Path) -> bool:
 
 
 def may_be_dicom(path: PurePath) -> bool:
-    """On media written to the standard, names are like IM000001. Archives often use 1.2.840..."""
+    """Whether a name has no ordinary suffix, as DICOM's IM000001 and 1.2.840... have none."""
     return not (_ORDINARY_SUFFIX.search(path.name) or path.name.upper() == "DICOMDIR")
 
 

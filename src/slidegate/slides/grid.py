@@ -39,6 +39,8 @@ class Survey:
 
 @dataclass(frozen=True)
 class TilePlan:
+    """The tiles that were chosen for a slide's bag."""
+
     tiles: Tiles
     coords: Integers
     """(N, 2) level-0 x, y of each tile's top left corner. Tiles of one context are adjacent."""
@@ -117,7 +119,7 @@ def plan_tiles(slide: Slide, tiles: Tiles, survey: Survey | None = None) -> Tile
 def _fit_stain(
     slide: Slide, cells: Integers, origin: Integers, side: Level0Pixels, tiles: Tiles
 ) -> StainMap:
-    """Fit on a sample of its own, so that `tiles.limit` has no say in a tile's colours."""
+    """Fit the stains on a separate sample, so that `tiles.limit` cannot change a tile's colours."""
     chosen = cells[spread_evenly(cells, np.ones(len(cells), np.int64), _STAIN_SAMPLE_TILES)]
     read = region_reader(slide.pyramid, origin + chosen * side, side, TilePixels(tiles.size))
     sample = [tile[::3, ::3] for tile in map(read, range(len(chosen))) if tile is not None]

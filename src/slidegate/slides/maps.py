@@ -14,6 +14,8 @@ Kind = Literal["share", "alone", "attention"]
 
 @dataclass(frozen=True)
 class TileMap:
+    """One value for each tile of a slide, to be drawn as a heatmap."""
+
     name: str
     """A task, or a layer of attention."""
     kind: Kind
@@ -34,6 +36,8 @@ class TileMap:
 
 @dataclass(frozen=True)
 class SlideMaps:
+    """A slide's tile maps, and where its tiles lie."""
+
     coords: Integers
     """(N, 2) level-0 x, y of each tile's top left corner."""
     side: Level0Pixels

@@ -40,6 +40,8 @@ _HEADER_ERRORS = (
 
 @dataclass
 class Slide:
+    """An open slide and its pixel size. Close it, or use it in a `with` block."""
+
     path: Path
     pyramid: Pyramid
     mpp: MicronsPerPixel
@@ -53,7 +55,7 @@ class Slide:
         return self.pyramid.size
 
     def check_open(self) -> None:
-        """A closed file's descriptor may by now be another slide's."""
+        """Raise if the slide is closed: its file descriptor may by now be another slide's."""
         if self.closed:
             raise ValueError(f"{self.path} is closed")
 
@@ -103,7 +105,7 @@ def _open_pyramid(path: Path, resources: ExitStack, direct: bool) -> Pyramid:
         if start.startswith(b"\x89PNG"):
             return open_png(path)
     if start.startswith(b"ZISRAWFILE"):
-        from slidegate.slides.readers.czi import open_czi  # So is czifile.
+        from slidegate.slides.readers.czi import open_czi  # czifile is slow to import.
 
         return open_czi(path, resources)
     if start.startswith(_TIFF_STARTS):
@@ -145,7 +147,7 @@ def _open_aperio(path: Path, pages: list[TiffPage], resources: ExitStack, direct
 
 
 def _open_scanner_tiff(path: Path, vendor: str, tiff: TiffFile, resources: ExitStack) -> Pyramid:
-    """OpenSlide knows these layouts, but would read one plane of a stack and say nothing."""
+    """Open a scanner's TIFF, refusing a stack, of which OpenSlide would silently read one plane."""
     pages = [page.aspage() for page in tiff.pages]
     refuse_stack(max(page.imagedepth for page in pages))
     if vendor == "leica":  # Its scenes may be of one size.

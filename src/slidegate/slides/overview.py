@@ -28,6 +28,7 @@ class Overview:
 
 
 def read_overview(slide: Slide, tile_side: Level0Pixels) -> Overview:
+    """Read the slide at a scale that is fine enough for its tissue mask and fits in memory."""
     bounds = slide.pyramid.bounds
     wanted = min(_WANTED_MPP / slide.mpp, tile_side / _PIXELS_ALONG_A_TILE)
     affordable = math.sqrt(bounds.width * bounds.height / _MOST_PIXELS)

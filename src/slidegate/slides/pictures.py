@@ -42,7 +42,7 @@ def qc_picture(survey: Survey, coords: Integers | None = None) -> Image.Image:
 
 
 def plain_picture(path: Path) -> Image.Image | None:
-    """A slide that was refused before it had a mask, as it is. None if it cannot be decoded."""
+    """Return a picture of a slide that has no mask, or None if it cannot be decoded."""
     try:
         with open_slide(path, _ANY_MPP) as slide:  # Its own pixel size may be what is wrong.
             *_, width, height = slide.pyramid.bounds

@@ -54,7 +54,7 @@ def unsupported(cause: str) -> SlideProblem:
 
 
 def refuse_stack(planes: int) -> None:
-    """Other readers take a stack's first plane, which is often the one furthest out of focus."""
+    """Refuse a file with several planes. Its first plane is often the furthest out of focus."""
     if planes > 1:
         raise SlideProblem(
             "focal_stack",

@@ -21,6 +21,8 @@ The result must not be written to. Raises `DamagedRegion`.
 
 @dataclass(frozen=True)
 class Level:
+    """A slide's image at one resolution."""
+
     downsample: int
     """Level-0 pixels along one side of a pixel of this level."""
     reader: Callable[[int], ReadBox]
@@ -28,7 +30,7 @@ class Level:
     reduction: int = 1
     """Above 1, this level is not stored: the codec makes it from one that many times finer."""
     in_one_piece: bool = False
-    """If so, damage anywhere is damage everywhere."""
+    """Whether the level is compressed as a whole, so that any damage spoils all of it."""
 
     @property
     def stored_downsample(self) -> int:
@@ -37,6 +39,8 @@ class Level:
 
 @dataclass(frozen=True)
 class Pyramid:
+    """A slide's levels, and the scale that its file states."""
+
     reader_name: str
     size: tuple[int, int]
     bounds: Box
@@ -47,11 +51,12 @@ class Pyramid:
 
 
 def cheapest(levels: Iterable[Level]) -> Level:
-    """The coarsest stored level, as far reduced as it comes. So every reader picks the same."""
+    """Return the level that is fastest to read: the coarsest stored one, reduced the most."""
     return max(levels, key=lambda level: (level.stored_downsample, level.reduction))
 
 
 def check_size(size: tuple[int, int]) -> None:
+    """Refuse an image that has no pixels, or more than any scanner makes."""
     width, height = size
     if min(size) < 1:
         raise unreadable("it holds an image without pixels")
@@ -73,7 +78,7 @@ def whole_downsample(base: tuple[int, int], size: tuple[int, int]) -> int | None
 
 
 def area_average(pixels: Rgb, width: int, height: int) -> Rgb:
-    """The one way in which pixels are resampled."""
+    """Resize by averaging over areas. All readers resample with this, so that they agree."""
     if pixels.shape[:2] == (height, width):
         return pixels
     return np.asarray(cv2.resize(pixels, (width, height), interpolation=cv2.INTER_AREA), np.uint8)

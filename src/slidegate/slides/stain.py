@@ -27,6 +27,7 @@ class StainMap:
 
     @classmethod
     def fit(cls, sample: Rgb) -> Self:
+        """Find the two stains in a sample of a slide's pixels, and their map to the target."""
         density = _DENSITY[sample.reshape(-1, 3)].astype(np.float64)
         # Any channel, where the paper asks for all: eosin alone absorbs almost no red.
         density = density[density.max(axis=1) > _LEAST_DENSITY]

@@ -19,7 +19,7 @@ WHITE = 255
 
 
 class Box(NamedTuple):
-    """A rectangle, in the pixels of whatever it is given to."""
+    """A rectangle, in pixels of whichever level or image it is used with."""
 
     x: int
     y: int

@@ -66,6 +66,7 @@ def write_levels(
 
 
 def encode_tiles(pixels: Rgb, coding: Coding, jpeg_quality: int = 80) -> Iterator[bytes]:
+    """Yield an image's compressed tiles, row by row."""
     for y in range(0, pixels.shape[0], TILE):
         for x in range(0, pixels.shape[1], TILE):
             tile = pixels[y : y + TILE, x : x + TILE]

@@ -35,7 +35,7 @@ class Section(BaseModel):
         use_attribute_docstrings=True,
     )
     shorthand: ClassVar[str | None] = None
-    """The key that a single word stands for, in place of the whole section."""
+    """The key to set when the user writes a single word in place of the whole section."""
 
     @model_validator(mode="before")
     @classmethod
@@ -61,7 +61,7 @@ def _may_be_empty(default: object) -> bool:
 
 
 def problems_of(error: ValidationError) -> list[str]:
-    """A line for each problem, which starts with its dotted key."""
+    """Return a line for each problem in the settings, starting with its dotted key."""
     return list(dict.fromkeys(_describe(problem) for problem in error.errors()))
 
 

@@ -49,18 +49,25 @@ KubernetesName = Annotated[
 
 
 class Service(Section):
+    """A server that the cluster offers."""
+
     url: Address
-    """As this machine reaches it."""
+    """The address at which this machine reaches the server."""
 
     shorthand = "url"
 
 
 class Kubeflow(Service):
+    """The Kubeflow Pipelines server, and how to log in to it."""
+
     token_file: str | None = None
+    """A file that holds a login token."""
     token_variable: Variable | None = None
+    """The name of an environment variable that holds a login token."""
     cookie_variable: Variable | None = None
-    """Holds a session cookie, as `name=value`."""
+    """The name of an environment variable that holds a session cookie, as `name=value`."""
     ca_file: str | None = None
+    """A file with the certificate of the authority that signed the server's certificate."""
 
     @model_validator(mode="after")
     def _has_one_login(self) -> Self:
@@ -71,22 +78,26 @@ class Kubeflow(Service):
 
 class Mlflow(Service):
     in_cluster: Address = "http://mlflow:5000"
+    """The address at which the cluster's pods reach the server."""
     secret: KubernetesName | None = "slidegate-mlflow"
-    """Holds MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."""
+    """The Kubernetes secret that holds MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."""
 
 
 class S3(Service):
     prefix: Bucket
     """A bucket of yours, or a folder in one. It receives the patient tables, so has no default."""
     in_cluster: Address = "http://minio:9000"
+    """The address at which the cluster's pods reach the server."""
     secret: KubernetesName | None = "slidegate-s3"
-    """Holds AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."""
+    """The Kubernetes secret that holds AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."""
 
 
 class Volume(Section):
+    """The shared disk on which the pods keep their studies."""
+
     claim: KubernetesName = "slidegate-studies"
     path: Annotated[str, StringConstraints(pattern=r"^(/[\w-][\w.-]*)+/?$")] = "/studies"
-    """Where every pod mounts it."""
+    """The folder at which every pod mounts the volume."""
 
 
 class Ray(Section):
@@ -95,10 +106,10 @@ class Ray(Section):
     address: Address | None = None
     """The Jobs API of a standing cluster, as the pods reach it."""
     secret: KubernetesName | None = None
-    """Holds that cluster's RAY_AUTH_TOKEN."""
+    """The Kubernetes secret that holds the standing cluster's RAY_AUTH_TOKEN."""
     workers: PositiveInt = 1
     gpus: int = Field(1, ge=0)
-    """For each worker, as are `cpus` and `memory_gb`."""
+    """The number of GPUs of each worker. `cpus` and `memory_gb` are per worker too."""
     cpus: PositiveInt = 16
     memory_gb: PositiveInt = 64
     node_selector: dict[str, str] = {}
@@ -107,6 +118,8 @@ class Ray(Section):
 
 
 class Cluster(Section):
+    """The settings in a cluster file."""
+
     kubeflow: Kubeflow
     image: Annotated[str, StringConstraints(pattern=r"^\w[\w./:@-]*$")]
     mlflow: Mlflow
@@ -117,7 +130,7 @@ class Cluster(Section):
     ray: Ray = Ray()
     image_pull_secret: KubernetesName | None = None
     hub_secret: KubernetesName | None = None
-    """Holds HF_TOKEN, for an encoder whose weights are gated."""
+    """The Kubernetes secret that holds HF_TOKEN, for encoders that need a Hugging Face login."""
 
     @model_validator(mode="after")
     def _ray_reaches_s3(self) -> Self:
@@ -132,7 +145,7 @@ class Cluster(Section):
 
     @property
     def environment(self) -> dict[str, str]:
-        """For every pod. Dashboards show it, so it holds nothing secret."""
+        """The environment variables of every pod. Dashboards show them, so none is secret."""
         return {S3_ENDPOINT_VARIABLE: self.s3.in_cluster, "HF_HOME": str(self.home / "huggingface")}
 
     def run_link(self, run_id: str) -> str:
@@ -143,6 +156,7 @@ class Cluster(Section):
 
 
 def load_cluster(path: Path) -> Cluster:
+    """Read and check a cluster file. Relative paths in it start at its folder."""
     if not path.is_file():
         raise InputError(f"There is no cluster file at {path}.")
     settings = parse_yaml(path.read_bytes(), path)

@@ -20,11 +20,11 @@ _STARTS_WITH_PATIENT = "{patient_id}*"
 
 class Table(Section):
     path: Text
-    """A CSV, TSV or Excel file: local or on s3://."""
+    """The path or s3:// address of a CSV, TSV or Excel file."""
     sheet: str | None = None
-    """Needed if several sheets hold a table."""
+    """The Excel sheet to read. It is needed if several sheets hold a table."""
     url: Url | None = None
-    """Where to download the file from while it is absent. It needs `sha256`."""
+    """An address from which the file is downloaded if it is missing. It needs `sha256`."""
     sha256: Sha256 | None = None
     """The file's SHA-256 checksum. A table that differs from it is refused."""
 
@@ -38,23 +38,25 @@ class Table(Section):
 
 
 class Join(Section):
+    """A further table, whose columns are added to the cohort's table."""
+
     table: Table
     """The table to join."""
     by: Literal["patient", "sample"] = "patient"
-    """What its ids name."""
+    """Whether the ids in the joined table name patients or samples."""
     column: str | None = None
     """The joined table's id column, if its name is unusual."""
     keep: Where = {}
-    """Only these of its rows, chosen as by the cohort's `keep`."""
+    """Use only the rows of the joined table that have these values, as in the cohort's `keep`."""
     take: OneOrMore[str] = []
-    """Columns to bring over, in place of any of the same name. Default: all."""
+    """The columns to add. They replace any columns of the same name. Default: all columns."""
 
 
 class Match(Section):
     """How rows that are patients find their slide files."""
 
     pattern: str = _STARTS_WITH_PATIENT
-    """A file name with one {column} and any number of *."""
+    """The form of the file names, with one {column} for a cell of the row, and * for any text."""
     table: Table | None = None
     """A table of patient ids and file names, in place of the pattern."""
 
@@ -71,18 +73,20 @@ class Match(Section):
 
 class Exclusion(Section):
     where: Where = Field(min_length=1)
-    """The rows, chosen as by `keep`."""
+    """The rows to leave out: column names, each with the values to look for, as in `keep`."""
     reason: Text
-    """Shown in the audit."""
+    """Why the rows are left out. The audit shows this text."""
 
 
 class Mask(Section):
+    """Marks one task's label as unknown in some rows, or in all of them."""
+
     task: Name
-    """Whose label becomes unknown."""
+    """The task whose label is treated as unknown."""
     where: Where = {}
-    """The rows, chosen as by `keep`. Default: all of the cohort's."""
+    """The rows to mask: column names, each with the values to look for. Default: all rows."""
     reason: Text
-    """Shown in the audit."""
+    """Why the label is masked. The audit shows this text."""
 
 
 class ImportedFeatures(Section):
@@ -91,44 +95,47 @@ class ImportedFeatures(Section):
     path: Text
     """A folder of .h5 files."""
     context: Text | None = None
-    """The folder of the second, lower magnification."""
+    """A folder of .h5 files for the same slides at a second, lower magnification."""
     encoder: Text | None = None
-    """What made the features. Needed where the files do not say."""
+    """The name of the encoder that made the features. Give it if the files do not state it."""
     tile_um: PositiveFloat | None = None
-    """Side of a tile in micrometres. Needed where the files do not say."""
+    """The side of a tile in micrometres. Give it if the files do not state it."""
 
     shorthand = "path"
 
 
 class Cohort(Section):
     role: Literal["internal", "external"]
-    """Internal cohorts train and tune. External ones are only scored."""
+    """Internal cohorts are used to train and tune the model. External ones only test it."""
     table: Table
-    """The labels."""
+    """The table that lists the patients or slides, and their labels."""
     slides: Text | None = None
-    """A folder, searched with its subfolders, or an s3:// prefix."""
+    """The folder or s3:// prefix that holds the slides. Its subfolders are searched too."""
     features: ImportedFeatures | None = None
     """Another tool's feature files, in place of `slides`."""
     fetch: SlideSource | None = None
     """Where `slidegate fetch` finds the slides."""
     mpp: PositiveFloat | None = None
-    """Pixel size of the slides for which the table gives none. It overrides their files'."""
+    """The micrometres per pixel of slides for which the table gives none. It overrides the value in
+    the slide files."""
     columns: dict[Name, OneOrMore[str]] = {}
-    """Headers of patient_id, slide_id, sample_id, hospital, grade, mpp, a task or its score."""
+    """The table's header for any of: patient_id, slide_id, sample_id, hospital, grade, mpp, a task,
+    or a task's score."""
     values: dict[Name, Name | Spellings] = {}
-    """For a task: the name of one of its codings, or further spellings of its classes."""
+    """How this table writes each task's classes: the name of one of the task's codings, or further
+    spellings of each class."""
     join: list[Join] = []
-    """Further tables, such as copy numbers."""
+    """Further tables whose columns are added to this one, such as a table of copy numbers."""
     match: Match | None = None
-    """How rows that are patients find their files."""
+    """How to find each patient's slide files, when the table has a row per patient."""
     keep: Where = {}
-    """Only the rows that have, in each of these columns, one of the values listed."""
+    """Use only the rows that have, in each of these columns, one of the values listed."""
     exclude: list[Exclusion] = []
     """Rows to leave out."""
     mask: list[Mask] = []
     """Labels to treat as unknown."""
     id_prefix: Annotated[str, StringConstraints(pattern=r"^[\w-]*$")] = ""
-    """Put before patient and slide ids, where cohorts number theirs alike."""
+    """Text to put before every patient and slide id, for when two cohorts use the same ids."""
     dates_as_ids: bool = False
     """Accept ids that look like dates or times. Otherwise the audit stops on them."""
 
@@ -139,6 +146,7 @@ class Cohort(Section):
 
     @property
     def tables(self) -> dict[str, Table]:
+        """All of the cohort's tables, under the keys `main`, `join0`, `join1`, ... and `match`."""
         tables = {"main": self.table} | {f"join{n}": j.table for n, j in enumerate(self.join)}
         return tables | ({"match": self.match.table} if self.match and self.match.table else {})
 

@@ -12,15 +12,17 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 class Split(Section):
     folds: int = Field(1, ge=1, le=20)
-    """1 holds out a test set. With more, each fold is the test set of one model."""
+    """The number of cross-validation folds. With 1, a single test set is held out. With more, each
+    fold is the test set of one model."""
     by: Literal["patient", "hospital"] = "patient"
-    """What is never on two sides."""
+    """What is kept together: no patient, or no hospital, is in more than one of the training,
+    validation and test sets."""
     test: float = Field(0.1, ge=0, le=0.5)
-    """Share of patients held out when there is one fold."""
+    """The share of patients that are held out for testing when there is one fold."""
     validation: float = Field(0.15, gt=0, le=0.4)
-    """Share of patients that decide when training stops."""
+    """The share of patients that are held out to decide when training stops."""
     seed: Seed = 0
-    """The same seed gives the same split."""
+    """The random seed of the split. The same seed gives the same split."""
 
 
 IMPORTED = "imported"
@@ -29,18 +31,22 @@ IMPORTED = "imported"
 
 class Encoder(Section):
     name: str = "resnet50"
-    """A preset, any timm name, or hf-hub:OWNER/MODEL. Imported features must have the one named."""
+    """A built-in encoder, the name of any model in the timm library, or hf-hub:OWNER/MODEL. With
+    imported features, it must be the encoder that made them."""
     weights: str | None = None
     """A local file to use in place of the published weights."""
     precision: Literal["auto", "float32"] = "auto"
-    """`auto` uses 16 bits where the hardware is faster with them."""
+    """The precision of the encoder's arithmetic. `auto` uses 16 bits where that is faster."""
     views: int = Field(1, ge=1, le=8)
-    """Flipped and rotated copies of internal tiles to embed for training, the original included."""
+    """How many versions of each internal tile are embedded for training: the original, then flipped
+    and rotated copies."""
 
     shorthand = "name"
 
 
 class Model(Section):
+    """The settings of the model that predicts a slide's labels from its tiles' features."""
+
     name: Literal[
         "m3c2",
         "multi_attention",
@@ -52,34 +58,40 @@ class Model(Section):
         "logistic",
         "constant",
     ] = "m3c2"
-    """`constant` ignores the slides, and can only be an ablation."""
+    """The kind of model. `constant` ignores the slides, and can only be an ablation."""
     width: int = Field(512, ge=32, le=2048, multiple_of=32)
-    """Of its layers: a multiple of 32."""
+    """The number of units in each of the model's layers. It must be a multiple of 32."""
     dropout: Share = 0.1
-    """Inside the model."""
+    """The share of units inside the model that are switched off in each training step."""
     magnification: Literal["both", "high", "low"] = "both"
-    """Which of `tiles.mpp` it reads."""
+    """Which of the two magnifications in `tiles.mpp` the model reads."""
     column: str | None = None
     """For `logistic`: predict from this table column alone, without the slide."""
     penalty: NonNegativeFloat = 0.1
-    """For `logistic`: weight of the squared coefficients in the loss."""
+    """For `logistic`: the weight of the squared coefficients in the loss (a ridge penalty)."""
 
     fusion: Literal["disentangle", "concatenate", "add"] = "disentangle"
     """How M3C2 joins the two magnifications."""
     disentanglement: NonNegativeFloat = 1.0
-    """Weight of M3C2's disentanglement loss."""
+    """The weight of M3C2's disentanglement loss, which separates the features that its marker and
+    histology branches share from their independent ones."""
     disentanglement_form: Literal["full", "v1", "v2"] = "full"
-    """v1 drops the term between the independent features, v2 those with the shared ones."""
+    """Which distances that loss uses. `v1` leaves out the one between the branches' independent
+    features. `v2` leaves out those between independent and shared features."""
     pooling: Literal["attention", "mean"] = "attention"
-    """How M3C2 pools a bag."""
+    """How M3C2 combines the tiles of a slide into one vector."""
     graph_alpha: float = Field(0.1, ge=0, le=1)
-    """Share of M3C2's label graph in the marker features."""
+    """The share of each marker's features that comes from M3C2's label graph, which links markers
+    that occur together."""
     label_correlation: NonNegativeFloat = 0.1
-    """Weight of M3C2's LC loss."""
+    """The weight of M3C2's label correlation (LC) loss, which makes the features of two markers as
+    alike as their labels are."""
     confidence: NonNegativeFloat = 0.1
-    """Weight of M3C2's DCC loss."""
+    """The weight of M3C2's dynamic confidence constraint (DCC) loss, which makes the classes paired
+    in `labels.agreeing` rest on the same tiles."""
     modulation: Literal["guided", "unguided", "unscaled", "none"] = "guided"
-    """How M3C2's CMG-Modu edits the diagnosis gradients."""
+    """How M3C2's gradient modulation (CMG-Modu) settles conflicts between its marker and histology
+    branches while it learns the diagnosis."""
     without: OneOrMore[Literal["histology", "marker"]] = []
     """Roles whose tasks M3C2 does not learn. Their branches still feed the diagnosis."""
 
@@ -96,32 +108,37 @@ class Model(Section):
 
 class Training(Section):
     seed: Seed = 0
-    """For the first weights, the order of slides, and dropout."""
+    """The random seed of the initial weights, the order of the slides, and dropout."""
     repeats: int = Field(1, ge=1, le=100)
-    """Models to train on each fold, with seeds counted up from `seed`."""
+    """The number of models to train on each fold. Their seeds count up from `seed`."""
     epochs: PositiveInt = 8
-    """Passes over the training slides, at most."""
+    """The largest number of epochs. An epoch is one pass over the training slides."""
     batch_size: PositiveInt | None = None
-    """Slides per update, over all workers. Default: 16, or fewer to get 25 updates an epoch."""
+    """The number of slides in each update, over all workers. Default: 16, or fewer if that gives
+    under 25 updates an epoch."""
     learning_rate: PositiveFloat = 2e-4
-    """The peak, between a linear warm-up and a cosine decay."""
+    """The highest learning rate. The rate rises to it in the warm-up, then falls along a cosine
+    curve."""
     weight_decay: NonNegativeFloat = 1e-5
-    """AdamW's."""
+    """The weight decay of the AdamW optimiser, which keeps the model's weights small."""
     warmup_epochs: int = Field(1, ge=0)
-    """Over which the learning rate rises."""
+    """The number of epochs over which the learning rate rises to `learning_rate`."""
     patience: PositiveInt | None = 4
-    """Stop after this many epochs that are not kept. `null` never stops early."""
+    """Training stops after this many epochs in a row whose validation AUROC is more than
+    `tolerance` below the best. With `null`, it never stops early."""
     tolerance: Share | None = 0.015
-    """The last epoch this close to the best validation AUROC is kept. `null` keeps the last."""
+    """The model is taken from the last epoch whose validation AUROC is within this distance of the
+    best. With `null`, it is taken from the last epoch."""
     feature_dropout: Share = 0.5
-    """Share of input features that are hidden in each training step."""
+    """The share of input features that are hidden in each training step."""
     averaging_epochs: NonNegativeFloat = 2.0
     """The model kept is a moving average of the weights over about this many epochs."""
 
     precision: Literal["auto", "float32"] = "auto"
-    """`auto` uses bfloat16 where the hardware is faster with it."""
+    """The precision of the training arithmetic. `auto` uses bfloat16 where that is faster."""
 
     def batch_size_for(self, slides: int) -> int:
+        """Return the batch size for a training set of this many slides."""
         return self.batch_size or min(max(slides // 25, 1), 16)
 
     @model_validator(mode="after")

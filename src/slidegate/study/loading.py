@@ -46,7 +46,7 @@ def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
 
 
 def _after_another_model(study: Study, overridden: set[str]) -> Study:
-    """`--set model.name=` tries another model, so the file's settings for its own stay behind."""
+    """When `--set` chooses another model, drop the file's settings that this model ignores."""
     if not overridden & {"model.name", "model.fusion"}:
         return study
     ignored = keys_ignored_by(study.model.name, study.model.fusion)

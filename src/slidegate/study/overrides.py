@@ -42,6 +42,7 @@ def with_value(node: Any, dotted_key: str, value: Any, parent: str = "") -> Any:
 
 
 def flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the dotted key and the value of each setting in nested mappings."""
     for key, value in settings.items():
         if isinstance(value, dict):
             yield from flattened(value, f"{prefix}{key}.")

@@ -10,7 +10,7 @@ GateMetric = Literal[
     "auroc", "accuracy", "balanced_accuracy", "sensitivity", "specificity", "f1", "brier"
 ]
 MIN_PATIENTS = 5
-"""In each class that a rule needs."""
+"""The fewest patients that a rule needs in each class that it measures."""
 _FLATTERING = "a constant answer scores well on it when one class dominates"
 _REFUSED = {
     "micro_auroc": _FLATTERING,
@@ -22,29 +22,36 @@ _REFUSED = {
 
 
 class Rule(Section):
+    """A limit that one metric of one task must meet on an external cohort."""
+
     cohort: Name
-    """An external cohort."""
+    """The external cohort on which the rule is checked."""
     task: Name
-    """A task that the model learns."""
+    """The task that the rule measures. It must be one that the model learns."""
     metric: GateMetric
-    """Per patient, on the mean probabilities of their slides."""
+    """The metric to check. It is computed per patient, from the mean probabilities of their
+    slides."""
     class_name: str | None = Field(None, alias="class")
-    """One class against the rest. Default: the second of two classes, else the mean of all."""
+    """The class to measure against all the others. Default: the second of two classes, or the mean
+    over three or more."""
     within: str | None = None
-    """For AUROC: compare only patients who share this column's value."""
+    """For AUROC: a table column. Only patients who share a value in it are compared."""
     at_least: float | None = Field(None, ge=0, le=1)
-    """The limit of every metric but `brier`."""
+    """The lowest value that passes. Every metric but `brier` needs it."""
     at_most: float | None = Field(None, ge=0, le=1)
-    """The limit of `brier`."""
+    """The highest value that passes. Only `brier` takes it, since lower is better there."""
     margin: float = Field(0.05, gt=0, le=1)
-    """The candidate must be shown not to be worse than the champion by more than this."""
+    """How much worse than the champion, the model now in use, a new model may be. The patients must
+    rule out a larger drop."""
 
     @property
     def subject(self) -> str:
+        """What the rule measures, in words."""
         words = " ".join(filter(None, [self.task, self.class_name, self.metric]))
         return f"{self.cohort}: {words}" + (f" within {self.within}" if self.within else "")
 
     def allows(self, value: float) -> bool:
+        """Return whether a value of the metric meets the limit."""
         if self.at_least is not None:
             return value >= self.at_least
         return self.at_most is not None and value <= self.at_most

@@ -25,25 +25,29 @@ from slidegate.study.tissue import Tissue
 
 ID_COLUMNS = ("patient_id", "slide_id", "sample_id", "hospital", "grade", "mpp")
 FULL = "full"
-"""The name of the study's own settings among its ablations."""
+"""The name of the variant that has the study's settings, with no ablation applied."""
 
 
 class Compute(Section):
     workers: PositiveInt = 1
-    """Training processes. Each takes a GPU if there are any, else an equal share of the CPUs."""
+    """The number of training processes. Each takes a GPU if there are any, and otherwise an equal
+    share of the CPUs."""
     gpus: int | None = Field(None, ge=0)
     """How many GPUs to embed and train on. Default: all."""
     address: str | None = None
-    """A running Ray cluster whose nodes see the same paths. Default: start one for the step."""
+    """The address of a running Ray cluster whose nodes see the same paths as this machine. Default:
+    each step starts Ray by itself."""
     cache_gb: PositiveFloat = 50
-    """Disk space for slides that are streamed from S3."""
+    """The disk space, in gigabytes, for temporary copies of slides that are on S3."""
 
 
 class EvaluationSettings(Section):
     strata: OneOrMore[str] = ["hospital", "grade"]
-    """Columns by which results are broken down, and within which AUROC is also reported."""
+    """Table columns by which results are broken down. AUROC is also reported among patients who
+    share a value in such a column."""
     max_failed_share: float = Field(0.1, ge=0, lt=1)
-    """The evidence is insufficient if more of a cohort's slides or patients lack a prediction."""
+    """The largest share of a cohort's slides or patients that may lack a prediction. Above it, the
+    gate's verdict is insufficient evidence."""
 
 
 class Variant(Section):
@@ -56,40 +60,46 @@ class Variant(Section):
 
 
 class Study(Section):
+    """The settings in a study file, checked against each other."""
+
     name: Name
-    """Names the MLflow experiment and the registered model."""
+    """The name of the study, which its MLflow experiment and registered model also get."""
     labels: Scheme
-    """A built-in scheme (`who2021-glioma`, `lmp1`), or tasks of your own."""
+    """What the model predicts: a built-in scheme (`who2021-glioma`, `lmp1`), or your own tasks."""
     cohorts: dict[Name, Cohort] = Field(min_length=1)
-    """By name."""
+    """The groups of patients in the study, each under a name that you choose."""
     split: Split = Split()
-    """How the internal patients are split."""
+    """How the internal patients are split into training, validation and test sets."""
     tissue: Tissue | None = None
     """The classifier that finds tumour tiles, for `tiles.keep: tumour`."""
     tiles: Tiles = Tiles()
-    """How slides are tiled."""
+    """How slides are cut into small squares, called tiles."""
     encoder: Encoder = Encoder()
-    """What turns a tile into features."""
+    """The pretrained network that turns each tile into a list of numbers, called its features."""
     model: Model = Model()
-    """What predicts from a bag of features."""
+    """The model that predicts a slide's labels from the features of its tiles."""
     training: Training = Training()
     """How that model is trained."""
     ablations: Annotated[dict[Name, dict[str, Any]], BeforeValidator(expand_ablations)] = {}
-    """Named sets of overrides, suites (`paper`, `baselines`, `lmp1`), or a list of both."""
+    """Variants of the study to train and compare with it: names with the settings that each
+    changes, built-in suites (`paper`, `baselines`, `lmp1`), or a list of both."""
     compute: Compute = Compute()
     """Where embedding and training run."""
     evaluation: EvaluationSettings = EvaluationSettings()
     """How results are reported."""
     gate: list[Rule] = []
-    """What the candidate must show on the external cohorts."""
+    """The rules that a new model must meet on the external cohorts before it is promoted."""
     promotion: Literal["auto", "manual"] = "auto"
-    """With `manual`, a pass waits for `slidegate promote`."""
+    """Whether a model that passes the gate is promoted at once, or waits for `slidegate
+    promote`."""
     mlflow: str | None = None
-    """A tracking URI, without a password. Default: a SQLite store in the study folder."""
+    """The address (tracking URI) of the MLflow server that records the runs, without a password.
+    Default: a SQLite file in the study folder."""
     remote: str | None = None
-    """An s3:// prefix or a folder to which every data version is pushed."""
+    """An s3:// prefix or a folder that receives a copy of every version of the data."""
 
     def named(self, role: Literal["internal", "external"]) -> list[str]:
+        """Return the names of the cohorts that have this role."""
         return [name for name, cohort in self.cohorts.items() if cohort.role == role]
 
     @property
@@ -99,6 +109,7 @@ class Study(Section):
 
     @property
     def strata(self) -> list[str]:
+        """The columns by which results are broken down, with those that the gate's rules name."""
         within = [rule.within for rule in self.gate if rule.within]
         return list(dict.fromkeys([*self.evaluation.strata, *within]))
 
@@ -109,6 +120,7 @@ class Study(Section):
         return list(dict.fromkeys(["hospital", *self.strata, *filter(None, inputs)]))
 
     def variants(self) -> dict[str, Variant]:
+        """Return the settings of the full model and of each ablation, by name."""
         variants = {}
         for name in [FULL, *self.ablations]:
             settings = self.model_dump(include=set(Variant.model_fields))
@@ -207,5 +219,5 @@ class Study(Section):
 
 
 def stratum_column(name: str) -> str:
-    """Where our tables keep a column of the user's, whatever it is called."""
+    """Return the header under which our tables keep the user's column of this name."""
     return f"stratum_{name}"

@@ -27,39 +27,46 @@ class Coding(Section):
     """Another way in which a table can give a task."""
 
     values: Spellings
-    """Spellings of each class, in place of the task's own."""
+    """The spellings of each class in this coding. They replace the task's `values`."""
     columns: OneOrMore[str] = []
-    """Headers that imply this coding. They serve when the task has no column of its own."""
+    """Headers whose columns use this coding. Such a column is read only if the table has none under
+    the task's name or `columns`."""
     refuses: dict[str, str] = {}
-    """Text that no header of the task may hold, with the reason."""
+    """Text that rules out a column for this task if its header holds it, and the reason to show."""
 
 
 class Derivation(Section):
+    """A rule that gives a task's class from the classes of other tasks."""
+
     when: dict[Name, str] = {}
-    """A class for each of some other tasks. Empty: always."""
+    """The class that each of some other tasks must have. If empty, the rule always applies."""
     then: str
-    """The class that follows."""
+    """The class that this task gets when the rule applies."""
 
 
 class Measure(Section):
     """A number that a table gives, from 0 to `most`."""
 
     columns: OneOrMore[str] = []
-    """Headers that hold it, beside `<task>_<its name>`."""
+    """Headers of the column that holds this number. `<task>_score` or `<task>_<factor>` is always
+    recognised."""
     most: PositiveFloat
-    """The highest value that it can have."""
+    """The highest value that the number can have."""
     words: dict[str, float] = {}
-    """The number that each of these words stands for."""
+    """Words that the table may hold in place of a number, each with the number that it means."""
 
 
 class Score(Measure):
+    """A number that decides a task's class, such as a staining score."""
+
     cuts: OneOrMore[PositiveFloat]
     """The lowest score of each class after the first."""
     factors: dict[Name, Measure] = {}
-    """Numbers whose product is the score."""
+    """Numbers in the table whose product is the score, each under its name."""
 
     @property
     def measures(self) -> dict[str, Measure]:
+        """The score and each of its factors, by name."""
         return {SCORE: self, **self.factors}
 
     @model_validator(mode="after")
@@ -74,28 +81,33 @@ class Score(Measure):
 
 
 class Task(Section):
+    """One thing that the model predicts, and how tables give it."""
+
     classes: list[Name] = Field(min_length=2)
-    """The first is the negative class."""
+    """The names of the task's classes. The first is the negative class."""
     role: Role = "marker"
-    """Which of M3C2's branches learns it. Other models treat all alike."""
+    """Which of M3C2's branches learns the task. Other models treat all roles alike."""
     columns: OneOrMore[str] = []
-    """Headers that hold the task, beside its own name."""
+    """Headers of the column that holds the task. The task's name is always recognised."""
     values: Spellings = {}
-    """Spellings of each class, beside its own name."""
+    """The ways in which tables spell each class. The class's name is always recognised."""
     codings: dict[Name, Coding] = {}
-    """Other vocabularies, by name."""
+    """Other ways in which a table may write the classes, each under a name that a cohort's `values`
+    can choose."""
     any_column: str | None = None
-    """With several columns, this class holds if any of them shows it."""
+    """For a task that is read from several columns: the class that a patient gets if any one of
+    them shows it."""
     gistic: bool = False
-    """Whether numbers are GISTIC calls, which the audit then checks."""
+    """Whether numbers in the column are GISTIC copy-number calls, from -2 to 2. The audit then
+    checks that they look like such calls."""
     score: Score | None = None
-    """Numbers that give the class, in tables that do not state it."""
+    """A score from which the class is worked out, for tables that do not state the class."""
     rules: list[Derivation] = []
-    """Derives the task from the others. The first rule that applies decides."""
+    """Rules that derive this task's class from other tasks. The first rule that applies decides."""
     weight: NonNegativeFloat = 1.0
-    """Weight of the task's loss."""
+    """The weight of this task in the training loss."""
     blocks: PositiveInt = 3
-    """Transformer blocks in the task's part of M3C2."""
+    """The number of transformer blocks in the task's part of M3C2."""
 
     @property
     def inputs(self) -> list[str]:
@@ -108,17 +120,21 @@ class Task(Section):
 
 
 class Scheme(Section):
+    """The tasks of a study, and how they relate to each other."""
+
     tasks: dict[Name, Task] = Field(min_length=1)
-    """By name. Beside them, `base: NAME` starts from a built-in scheme."""
+    """What the model predicts, each task under its name. To start from the tasks of a built-in
+    scheme, write `base: NAME` beside `tasks`."""
     skip: OneOrMore[Name] = []
-    """Tasks that are read, for the rules that need them, but not learnt."""
+    """Tasks that the model does not learn. They are still read, for the rules that need them."""
     impossible: list[Annotated[dict[Name, str], Field(min_length=1)]] = []
-    """Combinations of classes that no patient can have."""
+    """Combinations of classes that no patient can have. The audit reports any that it finds."""
     agreeing: list[dict[Name, str]] = []
-    """Pairs of classes that show in the same tiles, for M3C2's DCC loss."""
+    """Pairs of classes that should show in the same tiles. M3C2's `confidence` loss uses them."""
 
     @property
     def learnt(self) -> dict[str, Task]:
+        """The tasks that are not skipped."""
         return {name: task for name, task in self.tasks.items() if name not in self.skip}
 
     @property
@@ -128,6 +144,7 @@ class Scheme(Section):
         return [*self.tasks, *(f"{n}_{part}" for n, s in scored.items() for part in s.measures)]
 
     def named(self, role: Role) -> list[str]:
+        """Return the names of the learnt tasks that have this role."""
         return [name for name, task in self.learnt.items() if task.role == role]
 
     def outcomes(self, name: str, known: dict[str, str]) -> set[str]:

@@ -15,9 +15,10 @@ class GdcSource(Section):
 
     source: Literal["gdc"] = "gdc"
     manifest: Path | None = None
-    """A GDC manifest. Without one, the table's slide ids are looked up through the API."""
+    """A manifest file from the GDC portal. Without one, the table's slide ids are looked up at the
+    GDC."""
     endpoint: Endpoint = "https://api.gdc.cancer.gov"
-    """The service, or a mirror of it."""
+    """The address of the GDC's service, or of a mirror of it."""
 
 
 class IdcSource(Section):
@@ -25,7 +26,7 @@ class IdcSource(Section):
 
     source: Literal["idc"] = "idc"
     endpoint: Endpoint = "https://s3.us-east-1.amazonaws.com"
-    """The service, or a mirror of it."""
+    """The address of the storage service that holds IDC's files, or of a mirror of it."""
 
 
 class AllenSource(Section):
@@ -33,7 +34,7 @@ class AllenSource(Section):
 
     source: Literal["allen"] = "allen"
     endpoint: Endpoint = "https://api.brain-map.org"
-    """The service, or a mirror of it."""
+    """The address of the Allen Institute's service, or of a mirror of it."""
 
 
 class UrlSource(Section):
@@ -43,7 +44,7 @@ class UrlSource(Section):
     list: Path
     """A table with a `url` column and, optionally, `name`, `size` and `md5` or `sha256`."""
     endpoint: Endpoint | None = None
-    """What the list's relative URLs start with."""
+    """The address to put before each relative URL in the list."""
 
 
 SlideSource = Annotated[

@@ -11,20 +11,26 @@ Artefact = Literal["ink", "blur"]
 
 
 class Tiles(Section):
+    """How slides are cut into tiles, and which of the tiles are kept."""
+
     size: int = Field(224, ge=32, le=1024)
-    """Side of a tile in pixels, at every magnification."""
+    """The side of a tile in pixels, at every magnification."""
     mpp: OneOrMore[PositiveFloat] = Field([0.5, 1.0], min_length=1, max_length=2)
-    """Micrometres per pixel: the tiles', then optionally their context's."""
+    """The micrometres per pixel of the tiles. A second, larger value adds context tiles, which show
+    each tile's surroundings at a lower magnification."""
     keep: Literal["tissue", "tumour"] = "tissue"
-    """`tumour` keeps only the tiles that the study's `tissue` classifier calls so."""
+    """Which tiles are used: all tissue, or only those that the study's `tissue` classifier calls
+    tumour."""
     limit: PositiveInt | None = 2500
-    """Most tiles in a bag, spread evenly over the tissue. `null` keeps all."""
+    """The largest number of tiles to take from a slide, spread evenly over its tissue. `null` takes
+    all."""
     tolerance: float = Field(0.03, ge=0, le=0.25)
-    """A scan within this share of `mpp`, or of a half or quarter of it, counts as that scale."""
+    """If a scan's pixel size is within this share of `mpp`, or of a half or a quarter of `mpp`, it
+    is treated as exactly that size."""
     min_tissue: float = Field(0.25, ge=0, le=1)
-    """Least share of a tile that must be tissue. 0 keeps every tile, glass too."""
+    """The smallest share of a tile that must be tissue. 0 keeps every tile, even bare glass."""
     drop: OneOrMore[Artefact] = Field(["ink", "blur"])
-    """What the tissue mask leaves out besides glass and black."""
+    """The artefacts to leave out of the tissue. Glass and black areas are always left out."""
     stain: Literal["macenko"] | None = None
     """`macenko` normalises each slide's haematoxylin and eosin to common colours."""
 

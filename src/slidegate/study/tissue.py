@@ -20,18 +20,21 @@ Md5 = Annotated[str, StringConstraints(pattern="^[0-9a-fA-F]{32}$", to_lower=Tru
 
 
 class Patches(Section):
+    """A folder of small labelled pictures, on which the tissue classifier is trained."""
+
     path: Text
-    """A folder with a folder of pictures for each class."""
+    """A folder that holds one subfolder of pictures for each class."""
     mpp: PositiveFloat
     """The pictures' micrometres per pixel, which they do not state themselves."""
     rename: dict[Text, Text] = {}
-    """The class of each folder that is not named after it."""
+    """The class that each subfolder stands for, where that is not the subfolder's name."""
     slide: re.Pattern[str] | None = None
-    """A regular expression that finds a patch's source slide in its path, to keep slides whole."""
+    """A regular expression that finds, in a patch's path, the slide that it was cut from. The
+    patches of one slide then stay on the same side of the split."""
     url: Url | None = None
-    """A zip file of the class folders, for `fetch`."""
+    """The address of a zip file of the class folders, which `slidegate fetch` downloads."""
     md5: Md5 | None = None
-    """Of that zip file."""
+    """The MD5 checksum of the zip file at `url`."""
 
     @model_validator(mode="after")
     def _can_be_read(self) -> Self:
@@ -44,38 +47,39 @@ class Patches(Section):
 
 class TissueTraining(Section):
     seed: Seed = 0
-    """For the split, the order and the augmentation."""
+    """The random seed of the split, the order of the patches, and their augmentation."""
     test: float = Field(0.1, gt=0, le=0.4)
-    """Share of patches on which the finished classifier is scored."""
+    """The share of patches that are held out to score the finished classifier."""
     validation: float = Field(0.1, gt=0, le=0.4)
-    """Share of patches that choose the epoch."""
+    """The share of patches that are held out to choose the best epoch."""
     epochs: PositiveInt = 20
-    """The one with the best validation accuracy is kept."""
+    """The number of passes over the training patches. The classifier is taken from the pass with
+    the best validation accuracy."""
     batch_size: int = Field(64, ge=2)
-    """Patches per update, over all workers."""
+    """The number of patches in each update, over all workers."""
     learning_rate: PositiveFloat = 1e-3
-    """Adam's, at the start."""
+    """The learning rate of the Adam optimiser at the start of training."""
     decay_epochs: PositiveInt = 10
     """The learning rate falls to a tenth after each span of this many epochs."""
     weight_decay: NonNegativeFloat = 5e-4
-    """Adam's."""
+    """The weight decay of the Adam optimiser, which keeps the classifier's weights small."""
     dropout: Share = 0.5
-    """Before the last layer."""
+    """The share of the last layer's inputs that are hidden in each training step."""
     precision: Literal["auto", "float32"] = "auto"
-    """`auto` uses bfloat16 where the hardware is faster with it."""
+    """The precision of the training arithmetic. `auto` uses bfloat16 where that is faster."""
 
 
 class Tissue(Section):
     patches: OneOrMore[Patches] = []
-    """What to train on. Classes of the same name are merged."""
+    """The folders of labelled pictures to train on. Classes of the same name are merged."""
     leave_out: OneOrMore[Text] = []
-    """Classes that are not learnt."""
+    """Classes whose patches are left out, so that the classifier does not learn them."""
     backbone: Encoder = Encoder()
     """The `name` or `weights` of the network to start from. All its layers are trained."""
     training: TissueTraining = TissueTraining()
     """How the classifier is trained."""
     model: Text | None = None
-    """A registered classifier, as models:/NAME/VERSION, or its folder. Nothing is then trained."""
+    """A trained classifier to use in place of training one: models:/NAME/VERSION, or its folder."""
     tumour: OneOrMore[Text] = Field(["TUM"], min_length=1)
     """The classes whose tiles count as tumour."""
 

@@ -33,7 +33,10 @@ def keys_ignored_by(name: str, fusion: str = "disentangle") -> set[str]:
 
 
 def unused_settings(study: Study) -> Iterator[str]:
-    """A line for each. A key of the study's own model may serve an ablation that inherits it."""
+    """Yield a message for each setting that changes nothing.
+
+    A key under `model` counts as used if an ablation that inherits it reads it.
+    """
     models = {name: variant.model for name, variant in study.variants().items()}
     yield from unused_by_models(study.model, models.values())
     for name, overrides in study.ablations.items():
@@ -50,7 +53,7 @@ def unused_settings(study: Study) -> Iterator[str]:
 
 
 def unused_by_models(stated: Model, models: Iterable[Model]) -> Iterator[str]:
-    """A line for each key of `stated` that none of the models reads."""
+    """Yield a message for each key of `stated` that none of the models reads."""
     ignored = [keys_ignored_by(model.name, model.fusion) for model in models]
     for key in sorted(changed_keys(stated).intersection(*ignored)):
         yield f"model.{key} changes nothing in {_described(stated)}. Remove it"

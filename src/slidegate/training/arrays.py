@@ -36,18 +36,20 @@ class Settings(Section):
 
 @dataclass(frozen=True)
 class FittedModel:
+    """A model that was trained on bags in memory."""
+
     classifier: Classifier
     classes: NDArray[Any]
     """The distinct labels, sorted."""
     history: list[Metrics]
 
     def probabilities(self, bags: Sequence[ArrayLike]) -> NDArray[np.float64]:
-        """(bags, classes), calibrated."""
+        """Return the calibrated probabilities, as (bags, classes)."""
         examples = Examples(self._held(bags), {}, np.arange(len(bags)))
         return probabilities_of(self.classifier, examples)[_TASK]
 
     def predict(self, bags: Sequence[ArrayLike]) -> NDArray[Any]:
-        """Each bag's label, decided as a study's are."""
+        """Return each bag's label, decided with the same thresholds as in a study."""
         ratios = self.probabilities(bags) / self.classifier.thresholds()[_TASK]
         return np.asarray(self.classes[ratios.argmax(axis=1)])
 
@@ -63,6 +65,7 @@ class FittedModel:
 
 
 def fit(bags: Sequence[ArrayLike], labels: ArrayLike, settings: Settings) -> FittedModel:
+    """Train on bags, each an array (instances, features), with one label for each bag."""
     model, training = settings.model, settings.training
     _require_used(settings)
     classes, numbers = _classes_of(labels, len(bags))

@@ -22,6 +22,8 @@ Numbers = NDArray[np.int64]
 
 
 class BagSource(Protocol):
+    """A bag on disk or in memory. Its length is its number of tiles."""
+
     def __len__(self) -> int: ...
 
     def load(self, view: int = 0) -> Bag: ...
@@ -42,6 +44,8 @@ class HeldBag:
 
 @dataclass(frozen=True)
 class Examples:
+    """Bags with their labels and patients."""
+
     bags: Sequence[BagSource]
     labels: dict[str, Numbers]
     """For each task: a class number per bag, NO_LABEL where unknown."""
@@ -56,6 +60,7 @@ class Examples:
         return at_magnification(self.bags[row].load(view), self.magnification)
 
     def patient_labels(self) -> dict[str, Numbers]:
+        """Return, for each task, a class number per patient."""
         merged = {task: np.full(self.patients.max() + 1, -1) for task in self.labels}
         for task, labels in self.labels.items():
             np.maximum.at(merged[task], self.patients, labels)

@@ -29,6 +29,8 @@ _MIN_BFLOAT16_TILES = 512
 
 
 class Trainer:
+    """Trains one model, alone or as one worker of a process group."""
+
     def __init__(
         self, blueprint: Blueprint, settings: Training, train: Examples, *, views: int = 1
     ) -> None:

@@ -39,6 +39,8 @@ def cancelled_weights(labels: Numbers, weights: np.ndarray, batch_size: int) -> 
 
 
 class Objective:
+    """The training loss: each task's class-balanced cross-entropy, and the model's extra terms."""
+
     def __init__(self, classifier: Classifier, labels: dict[str, Numbers], batch_size: int) -> None:
         blueprint = classifier.blueprint
         self.class_weights = {
@@ -74,4 +76,5 @@ class Objective:
         return terms
 
     def total(self, terms: dict[str, Tensor]) -> Tensor:
+        """Return the weighted sum of the terms."""
         return torch.stack([weight * terms[name] for name, weight in self.weights.items()]).sum()

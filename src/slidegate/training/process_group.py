@@ -1,4 +1,4 @@
-"""The workers that train one model together. Alone, each of these does nothing."""
+"""The workers that train one model together. With one worker, nothing is exchanged."""
 
 from dataclasses import dataclass
 from typing import Self, TypeVar
@@ -11,6 +11,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ProcessGroup:
+    """This worker's place among those that train one model."""
+
     rank: int = 0
     size: int = 1
 
@@ -29,6 +31,7 @@ class ProcessGroup:
         return rows[self.rank :: self.size]
 
     def add_up(self, values: Tensor) -> Tensor:
+        """Sum a tensor over all workers, in place."""
         if self.size > 1:
             distributed.all_reduce(values)
         return values

@@ -40,7 +40,7 @@ def logits_of(
 
 
 def probabilities_of(classifier: Classifier, examples: Examples) -> dict[str, NDArray[np.float64]]:
-    """Calibrated, and always in float32, so that every machine gives the same."""
+    """Return each task's calibrated probabilities. The model runs in float32 on any machine."""
     device = classifier.tile_scale.mean.device
     return {
         task: classifier.calibration.of(task)(logits.to(device)).cpu().numpy()

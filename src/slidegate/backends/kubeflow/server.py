@@ -25,6 +25,8 @@ _LOGIN = "Check `token_file`, `token_variable` or `cookie_variable` under `kubef
 
 @dataclass(frozen=True)
 class Run:
+    """The state of one run of a pipeline, as the server reports it."""
+
     id: str
     state: str
     arguments: dict[str, Any]
@@ -36,7 +38,7 @@ class Run:
 
 
 def compile_to(pipeline: Any, arguments: Mapping[str, object], path: Path) -> None:
-    """Also checks the arguments, which the client and the server take as they come."""
+    """Write the pipeline's package, and check its arguments, which KFP does not do."""
     inputs = pipeline.pipeline_spec.root.input_definitions.parameters
     if set(arguments) != set(inputs):
         raise InputError(f"The pipeline takes {sorted(inputs)}, not {sorted(arguments)}.")
@@ -48,7 +50,7 @@ def compile_to(pipeline: Any, arguments: Mapping[str, object], path: Path) -> No
 
 
 class Server:
-    """A study's runs are in an experiment of its name."""
+    """A client of the server. It keeps a study's runs in an experiment of the study's name."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, settings = cluster, cluster.kubeflow
@@ -63,6 +65,7 @@ class Server:
         connection.request = partial(_request, settings.url, connection.request)
 
     def open_experiment(self, study: str) -> str:
+        """Return the id of the study's experiment, which is created if it does not exist."""
         created = self._client.create_experiment(study, namespace=self._cluster.namespace)
         return str(created.experiment_id)
 
@@ -114,7 +117,7 @@ def _login(settings: Kubeflow) -> dict[str, str]:
 
 
 def _request(url: str, send: Callable[..., Any], *arguments: object, **options: object) -> Any:
-    """The client waits for ever, and takes a login page for an empty answer."""
+    """Send with a timeout and clear errors. KFP's client has none, and accepts a login page."""
     try:
         response = send(*arguments, **options | {"_request_timeout": _REQUEST_SECONDS})
     except HTTPError as error:

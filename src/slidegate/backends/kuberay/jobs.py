@@ -60,7 +60,7 @@ class _Running:
         self.pods = Pods(client.CoreV1Api(connection), job)
 
     def create(self) -> None:
-        """Replace what an earlier attempt left, since both would write to the same study."""
+        """Create the job, replacing any of an earlier attempt: both would write to the study."""
         body = manifest(self.job, min(LEASE_SECONDS, self.job.deadline_seconds))
         create = partial(self._request, self.api.create_namespaced_custom_object, body)
         replacing = Retrying(
@@ -198,7 +198,7 @@ def _message(error: Any) -> str:
 
 
 def _delays(status: dict[str, Any]) -> list[str]:
-    """Why there may be no pods at all."""
+    """Return the reasons why a job may have no pods at all."""
     if not status.get("jobDeploymentStatus"):
         return ["KubeRay's operator has not taken it up. Does it watch this namespace?"]
     conditions = status.get("rayClusterStatus", {}).get("conditions", [])

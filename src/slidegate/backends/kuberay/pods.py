@@ -12,6 +12,8 @@ _ORDINARY = {"ContainerCreating", "PodInitializing", "Completed", "Error"}
 
 
 class Pods:
+    """Watches the pods of one RayJob."""
+
     def __init__(self, core_api: Any, job: RayJob) -> None:
         self._api, self._job = core_api, job
         self._shown: set[str] = set()
@@ -19,6 +21,7 @@ class Pods:
         self.troubles: list[str] = []
 
     def look(self) -> None:
+        """Print the new lines of the job's log, and any new trouble with a pod."""
         pods = self._api.list_namespaced_pod(
             self._job.namespace,
             label_selector=f"{JOB_LABEL}={self._job.name}",

@@ -12,11 +12,11 @@ from slidegate.runtime.privacy import SWITCHES
 
 GROUP, VERSION, PLURAL = "ray.io", "v1", "rayjobs"
 JOB_LABEL = "slidegate/ray-job"
-"""On every pod of a job. The network policies select by it."""
+"""A label on every pod of a job. The network policies select pods by it."""
 SUBMITTER = "submitter"
 USER = 1000
 HOME = "/home/slidegate"
-"""In the image it holds the file that stops Ray's metadata look-ups."""
+"""The home folder in the image. It holds the file that stops Ray's metadata look-ups."""
 
 _GPU = "nvidia.com/gpu"
 _LONGEST_NAME = 47  # KubeRay's limit.
@@ -42,16 +42,16 @@ class RayJob:
     entrypoint: Sequence[str]
     environment: Mapping[str, str] = field(default_factory=dict)
     secrets: Sequence[str] = ()
-    """Each key of these becomes an environment variable."""
+    """Kubernetes secrets, each of whose keys becomes an environment variable."""
     volume_claim: str
     mount_path: str
     workers: int
     cpus: int
-    """For each worker, as are `memory` and `gpus`."""
+    """The number of CPUs of each worker. `memory` and `gpus` are per worker too."""
     memory: str
     gpus: int = 0
     node_selector: Mapping[str, str] = field(default_factory=dict)
-    """For the workers."""
+    """The labels of the nodes on which the workers may run."""
     image_pull_secrets: Sequence[str] = ()
     deadline_seconds: int
     start_seconds: int = 3600
@@ -62,13 +62,14 @@ class RayJob:
 
     @property
     def name(self) -> str:
-        """The same for each attempt at the same work, so that two of them never run at once."""
+        """A name that every attempt at the same work shares, so that two never run at once."""
         work = [list(self.entrypoint), dict(self.environment), dict(self.labels), self.volume_claim]
         key = hashlib.sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()[:12]
         return f"{self.name_prefix[: _LONGEST_NAME - len(key) - 1]}-{key}"
 
 
 def manifest(job: RayJob, active_seconds: int) -> dict[str, Any]:
+    """Return the RayJob resource to send to Kubernetes, which ends it after `active_seconds`."""
     worker = _ray_pod(job, "worker", job.cpus, job.memory, job.gpus)
     worker["spec"]["nodeSelector"] = dict(job.node_selector)
     if job.gpus:

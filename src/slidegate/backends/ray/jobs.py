@@ -20,9 +20,9 @@ _TROUBLE = (OSError, RuntimeError)
 def run_job(
     address: str, entrypoint: Sequence[str], environment: Mapping[str, str], seconds: int
 ) -> None:
-    """Print the job's log until it ends, and stop it if we are interrupted.
+    """Run the command and print its log until it ends. Stop it if we are interrupted.
 
-    Ray's dashboard shows `environment`, so secrets must be in the cluster's own.
+    Ray's dashboard shows `environment`, so secrets must be set on the cluster itself.
     """
     if os.environ.get("RAY_AUTH_TOKEN"):
         os.environ["RAY_AUTH_MODE"] = "token"

@@ -18,6 +18,8 @@ def co_occurrence(labels: Tensor) -> Tensor:
 
 
 class LabelGraph(nn.Module):
+    """Mixes each marker's features with those of the markers that occur with it."""
+
     def __init__(self, width: int, alpha: float) -> None:
         super().__init__()
         self.alpha = alpha

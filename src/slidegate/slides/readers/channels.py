@@ -38,7 +38,7 @@ def rgb_order(channels: Sequence[Channel]) -> list[int]:
 
 
 def refuse_dark_field(pyramid: Pyramid) -> None:
-    """Tell dyes that the file does not name: where they shine, they are dim or of one colour."""
+    """Refuse fluorescence that the file does not declare, known by dim or one-coloured pixels."""
     level = cheapest(level for level in pyramid.levels if level.stored_downsample <= 16)
     read = level.reader(0)
     whole = Box(0, 0, *pyramid.size).shrunk(level.downsample)

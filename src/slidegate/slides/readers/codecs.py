@@ -33,7 +33,10 @@ class Codec:
 
 
 def jpeg_codec(size: tuple[int, int], sample: bytes, *, ycbcr: bool, tables: bytes = b"") -> Codec:
-    """`ycbcr` is what the container says. `sample` is a tile with much detail."""
+    """Return a decoder of JPEG tiles.
+
+    `ycbcr` is what the container says. `sample` is a tile with much detail.
+    """
     shared = tables[2:-2]
 
     def header(is_ycbcr: bool) -> bytes:
@@ -52,7 +55,7 @@ def jpeg_codec(size: tuple[int, int], sample: bytes, *, ycbcr: bool, tables: byt
 
 
 def grey_jpeg_codec(size: tuple[int, int], tables: bytes) -> Codec:
-    """For one colour stored by itself. Gives (height, width, 1)."""
+    """Return a decoder of JPEG tiles that hold one colour channel. It gives (height, width, 1)."""
     header = _START_OF_IMAGE + tables[2:-2]
     return Codec(
         lambda data, reduction: decode_jpeg(data, size, reduction, header)[..., :1], JPEG_REDUCTIONS
@@ -60,7 +63,10 @@ def grey_jpeg_codec(size: tuple[int, int], tables: bytes) -> Codec:
 
 
 def jpeg2000_codec(size: tuple[int, int], sample: bytes, *, ycbcr: bool) -> Codec:
-    """`ycbcr` is what the container says. `sample` is a tile with much detail."""
+    """Return a decoder of JPEG 2000 tiles.
+
+    `ycbcr` is what the container says. `sample` is a tile with much detail.
+    """
     usual, boxes = None, b""
     with suppress(ValueError):
         boxes, stream = colours.split_jp2(sample)

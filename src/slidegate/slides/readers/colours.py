@@ -48,7 +48,7 @@ def is_subsampled(stream: bytes) -> bool:
 
 
 def jpeg2000_is_ycbcr(boxes: bytes, stream: bytes) -> bool | None:
-    """A stream with its own colour transform counts as RGB, because the decoder undoes that."""
+    """Go by the stream, then the boxes. A stream with a colour transform decodes to RGB."""
     if _segments(stream, until=_START_OF_TILE).get(_CODING_STYLE, b"")[4:5] == b"\1":
         return False
     if is_subsampled(stream):

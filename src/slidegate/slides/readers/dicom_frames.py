@@ -33,6 +33,8 @@ Span = tuple[int, int]
 
 
 class Frames:
+    """The stored tiles of one DICOM file, which DICOM calls frames."""
+
     def __init__(self, header: Dataset, file: BinaryIO) -> None:
         """`file` stands where reading the header left it: at the pixel data."""
         self.size = (int(header.Columns), int(header.Rows))

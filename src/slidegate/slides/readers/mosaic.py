@@ -53,6 +53,7 @@ class Mosaic:
                 yield Level(downsample * reduction, reader, reduction, in_one_piece=single)
 
     def reader(self, reduction: int, band_height: int) -> ReadBox:
+        """Return a function that reads boxes of the image, shrunk by `reduction`."""
         return _Pass(self, reduction, band_height).read
 
 

@@ -13,9 +13,9 @@ class OmeImage:
     name: str
     size: tuple[int, int]
     pages: list[int]
-    """Their numbers in the file, by channel."""
+    """The numbers of its pages in the file, by channel."""
     planes: int
-    """Of focus and time."""
+    """The number of focal planes times the number of time points."""
     channels: list[Channel]
     mpp: tuple[float, float] | None
     objective: float | None

@@ -46,6 +46,8 @@ _PATCHES_ALONG_A_SIDE, _PATCH, _LARGEST_PATCH = 8, 48, 768
 
 @dataclass(frozen=True, eq=False)
 class StoredImage:
+    """One image in a file: a scene, a coarser copy of one, or a picture of the glass slide."""
+
     size: tuple[int, int]
     levels: Callable[[int], Iterable[Level]]
     """Offers the image and its own reduced copies, given the image's downsample."""
@@ -53,9 +55,9 @@ class StoredImage:
     objective: float | None = None
     name: str = ""
     is_reduced: bool = False
-    """Whether the file says that it is no scan of its own."""
+    """Whether the file marks it as a copy or a picture, and not as a separate scan."""
     position: tuple[float, float] | None = (0, 0)
-    """On the stage. Images of one size at one position are planes of a stack."""
+    """Its place on the scanner's stage. Images of one size at one place are planes of a stack."""
 
     @property
     def area(self) -> int:

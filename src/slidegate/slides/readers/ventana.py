@@ -24,11 +24,13 @@ _XMP_TAG = 700
 
 
 def has_newer_joints(pages: Sequence[TiffPage]) -> bool:
+    """Return whether the file has LEFT or DOWN joints."""
     packets = (_xmp(page) for page in pages if page.description.startswith("level=0"))
     return any(re.search(rb"Direction=.(LEFT|DOWN)", packet) for packet in packets)
 
 
 def scanner_settings(first: TiffPage) -> dict[str, float | None]:
+    """Return the numbers that the scanner recorded, such as its pixel size, by name."""
     scan = next(_packet(first).iter("iScan"), None)
     return {} if scan is None else {key: number(value) for key, value in scan.items()}
 

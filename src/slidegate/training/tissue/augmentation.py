@@ -15,7 +15,7 @@ _SHARE_RESAMPLED = _SHARE_FILTERED = 0.3
 
 
 def augmented(images: Tensor) -> Tensor:
-    """(B, 3, H, W) between 0 and 1. Each image gets changes of its own."""
+    """Move, filter and recolour each image at random. Images are (B, 3, H, W), from 0 to 1."""
     return _recoloured(_filtered(_moved(images))).clamp_(0, 1)
 
 

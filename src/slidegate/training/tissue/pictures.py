@@ -16,7 +16,7 @@ from slidegate.study.tiles import Tiles
 
 
 def read_patch(path: Path, mpp: float, tiles: Tiles) -> Rgb:
-    """The middle of a patch, covering what a tile does."""
+    """Return the middle of a patch, with the area and the size of a tile."""
     try:
         with Image.open(path) as picture:
             if picture.mode not in {"RGB", "RGBA", "P"}:
