@@ -164,6 +164,7 @@ def _too_incomplete(name: str, cohort: CohortResult, most: float) -> str:
     failed, lost = sum(cohort.failed.values()), cohort.patients - cohort.scored_patients
     if failed / cohort.slides > most:
         return f"{failed} of {cohort.slides} slides of '{name}' failed: over {most:.0%}."
+    # Rules are per patient, and a few slides can be all that many patients have.
     if lost / cohort.patients > most:
         return f"{lost} of {cohort.patients} patients of '{name}' went unscored: over {most:.0%}."
     return ""

@@ -51,7 +51,7 @@ class Pyramid:
 
 
 def cheapest(levels: Iterable[Level]) -> Level:
-    """Return the level that is fastest to read: the coarsest stored one, reduced the most."""
+    """Return the coarsest stored level at its greatest reduction, so that all readers agree."""
     return max(levels, key=lambda level: (level.stored_downsample, level.reduction))
 
 
