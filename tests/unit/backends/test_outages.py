@@ -3,9 +3,13 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
+from kubernetes.client import ApiException
+from urllib3.exceptions import HTTPError
 
+from slidegate.backends.kuberay import jobs as kuberay
 from slidegate.backends.outages import keep_trying
 from slidegate.backends.ray import jobs
+from slidegate.errors import SlidegateError
 
 
 @pytest.fixture(autouse=True)
@@ -50,3 +54,44 @@ def test_an_outage_of_ray_ends_at_the_jobs_deadline_or_after_five_minutes(clock)
     with pytest.raises(OSError, match="away"):
         jobs._follow(client, "job", deadline=1000)
     assert clock.now == 400
+
+
+@pytest.fixture
+def ray_job(monkeypatch):
+    monkeypatch.setattr(kuberay, "_connect", Mock())
+    monkeypatch.setattr(kuberay, "manifest", Mock())
+    running = kuberay._Running(Mock(deadline_seconds=1000, start_seconds=20))
+    running.api = Mock()
+    return running
+
+
+@pytest.mark.parametrize(
+    ("error", "exists", "message", "waited"),
+    [
+        (HTTPError("no route"), False, "does not answer: no route", 300),
+        (ApiException(503, "restarting"), False, "does not answer: restarting", 300),
+        (ApiException(429, "busy"), False, "does not answer: busy", 300),
+        (ApiException(403, "who?"), True, "does not answer: who", 300),
+        (ApiException(403, "who?"), False, "refused a request for the Ray job: who", 0),
+        (ApiException(422, "invalid"), True, "refused a request for the Ray job: invalid", 0),
+        (ApiException(404, "absent"), False, "has no namespace", 0),
+        (ApiException(409, "taken"), False, "cannot be removed", 20),
+    ],
+)
+def test_kubernetes_is_waited_for_only_if_it_may_recover(
+    ray_job, clock, error, exists, message, waited
+):
+    ray_job.exists = exists
+    ray_job.api.create_namespaced_custom_object.side_effect = error
+    with pytest.raises(SlidegateError, match=message):
+        ray_job.create()
+    assert clock.now == waited
+
+
+def test_the_job_of_an_earlier_attempt_is_deleted_until_its_name_is_free(ray_job):
+    ray_job.api.create_namespaced_custom_object.side_effect = [*[ApiException(409)] * 2, {}]
+    ray_job.create()
+    assert [name.partition("_")[0] for name, *_ in ray_job.api.method_calls] == [
+        *["create", "delete"] * 2,
+        "create",
+    ]
