@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import safetensors.torch
+import timm
 import torch
 from PIL import Image
 
@@ -29,9 +30,14 @@ TILES = Tiles(size=32, mpp=0.5)
 def job(tmp_path_factory):
     workspace = Workspace(tmp_path_factory.mktemp("tissue"))
     write_patches(workspace.folder / "patches", 40)
+    # A ResNet with 4% of the weights of ResNet-18, so that its checkpoints are quick.
+    torch.manual_seed(0)
+    weights = workspace.folder / "start.safetensors"
+    safetensors.torch.save_file(timm.create_model("test_resnet").state_dict(), weights)
+    start = {"name": "test_resnet", "weights": str(weights)}
     settings = {"epochs": 4, "decay_epochs": 3, "batch_size": 16, "precision": "float32"}
     tissue = Tissue.model_validate(
-        {"patches": {"path": "patches", "mpp": 0.5}, "backbone": "resnet18", "training": settings}
+        {"patches": {"path": "patches", "mpp": 0.5}, "backbone": start, "training": settings}
     )
     patches = list_patches(tissue, workspace, Checksums(workspace.folder / "sums"))
     backbone = pin_backbone(tissue, workspace)
@@ -44,8 +50,8 @@ def test_it_learns_and_slides_meet_the_very_network_that_was_tested(job):
     assert np.trace(job.record().confusion) >= 10, "of 12"
     trainer = TissueTrainer(job)
     state = safetensors.torch.load_file(job.model / TISSUE_FILE)
-    first = trainer.network.backbone.body.conv1.weight.cpu()
-    assert not torch.equal(first, state["conv1.weight"]), "all layers are trained"
+    first = trainer.network.backbone.body.conv1[0].weight.cpu()
+    assert not torch.equal(first, state["conv1.0.weight"]), "all layers are trained"
     trainer.network.backbone.body.load_state_dict(state, strict=False)
     trainer.network.head.load_state_dict({n: state[f"tissue_head.{n}"] for n in ("weight", "bias")})
     trainer.network.eval()
@@ -82,7 +88,7 @@ def test_augmentation_reaches_all_eight_symmetries_and_stays_in_range():
     torch.manual_seed(0)
     image = torch.rand(3, 8, 8)
     moved = augmentation._moved(image.expand(200, -1, -1, -1))
-    for symmetry in (own.rot90(n, (1, 2)) for own in (image, image.flip(2)) for n in range(4)):
+    for symmetry in (side.rot90(n, (1, 2)) for side in (image, image.flip(2)) for n in range(4)):
         assert ((moved - symmetry).abs().amax((1, 2, 3)) < 1e-4).any()
     changed = augmentation.augmented(image.expand(50, -1, -1, -1))
     assert 0 <= changed.min() <= changed.max() <= 1
