@@ -56,6 +56,7 @@ class Rows:
 
 
 def read_rows(cohort: Cohort, tables: Mapping[str, Path], paths: Sequence[str]) -> Rows:
+    """Read a cohort's tables, and match their rows to the slide files at `paths`."""
     cells = read_with_ids(tables["main"], cohort.table.sheet, cohort.columns)
     if cells.empty:
         raise InputError(f"{cells.attrs['file']} has a header and no rows.")
@@ -129,7 +130,7 @@ def _by_pattern(
 
 
 def _declared_in(table: pd.DataFrame, declared: Headers) -> Headers:
-    """A cohort's `columns` serve its own table and the `match` table, which each have only some."""
+    """Return the entries of a cohort's `columns` that this table has a column for."""
     return {key: names for key, names in declared.items() if find_columns(table, names)}
 
 
@@ -179,12 +180,12 @@ def _with_joins(rows: Rows, cohort: Cohort, tables: Mapping[str, Path]) -> Rows:
         path = tables[f"join{number}"]
         added, numbers, its_damaged = joined_cells(join, path, rows.slides[f"{join.by}_id"])
         damaged.append(its_damaged.assign(main=False))
-        own, other = clashing(cells, added)
+        in_cells, in_added = clashing(cells, added)
         if join.take:
-            cells = cells.drop(columns=own)
+            cells = cells.drop(columns=in_cells)
         else:
-            added = added.drop(columns=other)
-            clashes |= dict.fromkeys(own, path.name)
+            added = added.drop(columns=in_added)
+            clashes |= dict.fromkeys(in_cells, path.name)
         cells = pd.concat([cells, added], axis=1)
         origins |= dict.fromkeys(added.columns, (path.name, numbers))
         unjoined = unjoined.mask(numbers == 0, path.name)

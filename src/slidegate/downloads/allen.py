@@ -31,13 +31,14 @@ class _DataSet(BaseModel):
     sub_images: list[_Image]
 
 
-class _Page(BaseModel):
+class _DataSetPage(BaseModel):
     total_rows: int = 0
     msg: list[_DataSet] | str
     """The reason, when the query failed."""
 
 
 def plan_allen(source: AllenSource, slides: Iterable[str]) -> DownloadPlan:
+    """Look each slide up at the Allen Institute, and plan the download of its middle section."""
     api = f"{source.endpoint.rstrip('/')}/api/v2"
 
     def offer(slide_id: str) -> PlannedSlide | None:
@@ -62,7 +63,7 @@ def _sections(api: str, specimen: str) -> list[_Image]:
     data_sets: list[_DataSet] = []
     while True:
         query = {"criteria": criteria, "start_row": len(data_sets)}
-        page = ask(_Page, "GET", f"{api}/data/query.json", params=query)
+        page = ask(_DataSetPage, "GET", f"{api}/data/query.json", params=query)
         if isinstance(page.msg, str):
             raise SlidegateError(f"The Allen Institute refused to look up {specimen}: {page.msg}")
         data_sets += page.msg

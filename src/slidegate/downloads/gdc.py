@@ -22,12 +22,13 @@ class _Hit(BaseModel):
     md5sum: str
 
 
-class _Page(BaseModel):
+class _HitPage(BaseModel):
     hits: list[_Hit] = Field(validation_alias=AliasPath("data", "hits"))
     total: int = Field(validation_alias=AliasPath("data", "pagination", "total"))
 
 
 def plan_gdc(source: GdcSource, slides: Mapping[str, str], study_folder: Path) -> DownloadPlan:
+    """Find each slide in the source's manifest or, without one, through the GDC's search."""
     endpoint = source.endpoint.rstrip("/")
     if source.manifest is None:
         files = _search(endpoint, slides.values()) if slides else ()
@@ -66,7 +67,7 @@ def _search(endpoint: str, patients: Iterable[str]) -> Iterator[RemoteFile]:
     }
     seen = 0
     while True:
-        page = ask(_Page, "POST", f"{endpoint}/files", json={**query, "from": seen})
+        page = ask(_HitPage, "POST", f"{endpoint}/files", json={**query, "from": seen})
         for hit in page.hits:
             checksum = Checksum("md5", hit.md5sum.lower())
             yield RemoteFile(

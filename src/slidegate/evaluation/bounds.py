@@ -66,10 +66,12 @@ def support(rule: Rule, scored: Scored, classes: Sequence[str]) -> int:
 
 
 def target_of(rule: Rule, classes: Sequence[str]) -> int | None:
+    """Return the number of the class that the rule names, or None if it names none."""
     return None if rule.class_name is None else classes.index(rule.class_name)
 
 
 def clopper_pearson(successes: float, trials: float) -> float:
+    """Return the exact one-sided 95% lower bound of a proportion."""
     return float(special.betaincinv(successes, trials - successes + 1, ALPHA)) if successes else 0.0
 
 
@@ -117,10 +119,10 @@ def _influence(scored: Scored, target: int) -> Floats:
     won, met = np.zeros(len(actual)), np.zeros(len(actual))
     for group in scored.groups():
         positives, negatives = group[actual[group]], group[~actual[group]]
-        for own, other, sign in ((positives, negatives, 1), (negatives, positives, -1)):
-            rivals, mine = np.sort(sign * scores[other]), sign * scores[own]
-            won[own] = (rivals.searchsorted(mine, "left") + rivals.searchsorted(mine, "right")) / 2
-            met[own] = len(other)
+        for side, other, sign in ((positives, negatives, 1), (negatives, positives, -1)):
+            rivals, mine = np.sort(sign * scores[other]), sign * scores[side]
+            won[side] = (rivals.searchsorted(mine, "left") + rivals.searchsorted(mine, "right")) / 2
+            met[side] = len(other)
     pairs = met.sum() / 2
     sizes = np.where(actual, actual.sum(), (~actual).sum())
     unbiased = np.sqrt(sizes / np.maximum(sizes - 1, 1))

@@ -25,7 +25,9 @@ def judge(
     champion: Champion | None = None,
     obstacle: str = "",
 ) -> Verdict:
-    """`slides` has every external slide: cohort, ids, status, truths and, if "ok", predictions.
+    """Return the gate's verdict on a candidate's predictions for the external cohorts.
+
+    `slides` has every external slide: cohort, ids, status, truths and, if "ok", predictions.
 
     `seen` marks those of patients whom the candidate knows. An `obstacle` is why there can be no
     comparison with the champion.
@@ -33,15 +35,20 @@ def judge(
     slides = _with_checked_predictions(slides, decider)
     names = dict.fromkeys([*sorted(set(slides["cohort"])), *(rule.cohort for rule in rules)])
     by_cohort = {name: slides[slides["cohort"] == name] for name in names}
-    patients = {n: per_patient(own[own["status"] == "ok"], decider) for n, own in by_cohort.items()}
+    patients = {
+        n: per_patient(cohort_slides[cohort_slides["status"] == "ok"], decider)
+        for n, cohort_slides in by_cohort.items()
+    }
     cohorts = {
         name: CohortResult(
-            slides=len(own),
-            patients=own["patient_id"].nunique(),
+            slides=len(cohort_slides),
+            patients=cohort_slides["patient_id"].nunique(),
             scored_patients=len(patients[name]),
-            failed=own.loc[own["status"] != "ok", "status"].value_counts().to_dict(),
+            failed=cohort_slides.loc[cohort_slides["status"] != "ok", "status"]
+            .value_counts()
+            .to_dict(),
         )
-        for name, own in by_cohort.items()
+        for name, cohort_slides in by_cohort.items()
     }
     classes = {task: decider.scheme.tasks[task].classes for task in decider.outputs.values()}
     scored = [decider.scored(patients[r.cohort], r.task, r.within) for r in rules]
@@ -49,7 +56,7 @@ def judge(
 
     problems: list[tuple[Outcome, str]] = []
     if leaked := slides.loc[slides["seen"], "patient_id"].nunique():
-        # By number: the verdict travels with the model.
+        # A count and no ids, because the verdict travels with the model.
         reason = f"The candidate was trained or tuned on {leaked} of the external patients"
         problems.append(("fail", f"{reason}. See `seen` in reports/gate/predictions.csv."))
     if champion:
@@ -74,6 +81,7 @@ def judge(
 
 
 def judge_rule(rule: Rule, scored: Scored, classes: Sequence[str]) -> RuleResult:
+    """Judge one rule. It passes only if the estimate and its 95% bound both meet the limit."""
     target, patients = target_of(rule, classes), len(scored.truth)
     estimate = float(metric(rule.metric, scored, target)[0])
     outcome: Outcome = "insufficient_evidence"
@@ -106,10 +114,10 @@ def passing_constant(
     """Describe an answer that ignores the slide and meets every rule; "" if there is none."""
     answers = []
     for task in dict.fromkeys(rule.task for rule in rules):
-        own = [(r, s) for r, s in zip(rules, scored, strict=True) if r.task == task]
-        probabilities = _best_constant(own, len(classes[task]))
+        task_rules = [(r, s) for r, s in zip(rules, scored, strict=True) if r.task == task]
+        probabilities = _best_constant(task_rules, len(classes[task]))
         for number, name in enumerate(classes[task]):
-            constants = [(r, s.with_probabilities(probabilities, number)) for r, s in own]
+            constants = [(r, s.with_probabilities(probabilities, number)) for r, s in task_rules]
             if all(
                 r.allows(metric(r.metric, s, target_of(r, classes[task]))[0]) for r, s in constants
             ):
@@ -120,12 +128,12 @@ def passing_constant(
     return " and ".join(answers)
 
 
-def _best_constant(own: Sequence[tuple[Rule, Scored]], size: int) -> Floats:
+def _best_constant(task_rules: Sequence[tuple[Rule, Scored]], size: int) -> Floats:
     """The probabilities that leave the most room under the tightest Brier rule.
 
     No other rule can tell one constant's probabilities from another's.
     """
-    briers = [(r.at_most, s.truth) for r, s in own if r.at_most is not None and len(s.truth)]
+    briers = [(r.at_most, s.truth) for r, s in task_rules if r.at_most is not None and len(s.truth)]
     if not briers:
         return np.full(size, 1 / size)
     limits = np.array([limit for limit, _ in briers])
@@ -150,12 +158,13 @@ def _with_checked_predictions(slides: pd.DataFrame, decider: Decider) -> pd.Data
 
 
 def _too_incomplete(name: str, cohort: CohortResult, most: float) -> str:
-    """Patients count too: rules are per patient, and a few slides can be all that many have."""
+    """Return why too many of a cohort's slides or patients lack a prediction, or ""."""
     if not cohort.slides:
         return f"The cohort '{name}' has no slides."
     failed, lost = sum(cohort.failed.values()), cohort.patients - cohort.scored_patients
     if failed / cohort.slides > most:
         return f"{failed} of {cohort.slides} slides of '{name}' failed: over {most:.0%}."
+    # Rules are per patient, and a few slides can be all that many patients have.
     if lost / cohort.patients > most:
         return f"{lost} of {cohort.patients} patients of '{name}' went unscored: over {most:.0%}."
     return ""

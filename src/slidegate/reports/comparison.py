@@ -35,6 +35,8 @@ _PAPER_METRICS = {
 
 @dataclass(frozen=True)
 class CohortComparison:
+    """Every variant's predictions for one cohort, and how each did."""
+
     name: str
     variants: Mapping[str, Scores]
     standings: Sequence[Standing]
@@ -49,7 +51,7 @@ def write_comparison(
     overview: Mapping[str, pd.DataFrame],
     **heading: object,
 ) -> None:
-    """`overview` holds the tables that describe the cohorts, by title."""
+    """Write the report. `overview` holds the tables that describe the cohorts, by title."""
     sections = write_sections(folder, cohorts, candidate, strata)
     page = render(
         "comparison.html", sections=sections, candidate=candidate, overview=overview, **heading
@@ -66,7 +68,7 @@ def write_sections(
     for cohort in cohorts:
         scores = cohort.variants[candidate]
         known = [name for name in strata if scores.slides[stratum_column(name)].any()]
-        tables = {name: all_metrics(own, known) for name, own in cohort.variants.items()}
+        tables = {name: all_metrics(variant, known) for name, variant in cohort.variants.items()}
         metrics[cohort.name] = pd.concat(tables, names=["variant"]).reset_index("variant")
         main, more = _tables(cohort, metrics[cohort.name], candidate, known)
         stem = cohort.name.replace(" ", "-")
@@ -101,10 +103,12 @@ def write_sections(
 
 
 def inlined(svg: str) -> str:
+    """Encode a figure in base 64, to be placed inside a page."""
     return base64.b64encode(svg.encode()).decode()
 
 
 def in_words(standings: Sequence[Standing]) -> list[str]:
+    """Return sentences that say which variants did better or worse than the full model."""
     groups: dict[str, list[str]] = {}
     for row in standings:
         groups.setdefault(row.conclusion, []).append(row.variant)
@@ -128,12 +132,12 @@ def _tables(
     scores = cohort.variants[candidate]
     metrics = metrics.assign(text=[estimates.in_words(row) for row in metrics.to_dict("records")])
     overall = metrics[(metrics["class"] == "") & (metrics["within"] == "")]
-    own = overall[(overall["variant"] == candidate) & (overall["level"] == "patient")]
+    of_candidate = overall[(overall["variant"] == candidate) & (overall["level"] == "patient")]
     main = {
         "auroc": ("AUROC per patient, with 95% intervals", _standings_table(cohort.standings)),
         "candidate": (
             f"{candidate}, per patient",
-            _pivot(own, "metric", "output", "text", _MAIN_METRICS),
+            _pivot(of_candidate, "metric", "output", "text", _MAIN_METRICS),
         ),
     }
     if folds := [

@@ -32,7 +32,7 @@ def to_svg(figure: Figure) -> str:
 
 
 def roc_curves(variants: Mapping[str, Scores], reference: str, candidate: str) -> Figure:
-    """Per patient. With several classes, a curve is the mean of each class against the rest."""
+    """Draw ROC curves per patient. With several classes, each is the mean over the classes."""
     tasks = variants[reference].tasks
     figure, panels = _panels(tasks, "1 − specificity", "sensitivity")
     colours = {reference: _INK} | ({candidate: _ACCENT} if candidate != reference else {})
@@ -78,7 +78,7 @@ def confusion_matrices(scores: Scores) -> Figure:
 
 
 def calibration_curves(scores: Scores) -> Figure:
-    """Patients in equal groups by probability; with several classes, all classes pooled."""
+    """Plot observed against predicted shares, in equal groups of patients, all classes pooled."""
     figure, panels = _panels(scores.tasks, "predicted probability", "observed share")
     for task, panel in zip(scores.tasks, panels, strict=True):
         scored = scores.decider.scored(scores.patients, task)
@@ -97,6 +97,7 @@ def calibration_curves(scores: Scores) -> Figure:
 
 
 def forest_plot(rows: Sequence[Standing], reference: str) -> Figure:
+    """Plot each variant's difference from the reference in mean AUROC, with its interval."""
     compared = [row for row in rows if row.difference and row.difference.value is not None]
     figure = Figure(figsize=(7, 1 + 0.22 * len(compared)), layout="constrained")
     panel = figure.subplots()
@@ -114,22 +115,23 @@ def forest_plot(rows: Sequence[Standing], reference: str) -> Figure:
 
 
 def distance_plot(cohorts: Mapping[str, Floats], familiar: Mapping[int, float]) -> Figure:
+    """Plot each cohort's distances from the training data, beside those of internal slides."""
     parts = {"whislo": 5, "q1": 25, "med": 50, "q3": 75, "whishi": 95}
     boxes: list[dict[str, Any]] = [
         {"label": "the model's own slides"} | {part: familiar[p] for part, p in parts.items()},
         *(
-            {"label": name} | {part: np.percentile(own, p) for part, p in parts.items()}
-            for name, own in cohorts.items()
+            {"label": name} | {part: np.percentile(distances, p) for part, p in parts.items()}
+            for name, distances in cohorts.items()
         ),
     ]
     figure = Figure(figsize=(7, 0.9 + 0.45 * len(boxes)), layout="constrained")
     panel = figure.subplots()
     look = {"medianprops": {"color": _INK}, "widths": 0.5}
     panel.bxp(boxes, orientation="horizontal", showfliers=False, **look)  # type: ignore[arg-type]
-    for place, own in enumerate(cohorts.values(), start=2):
-        jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(own))
-        colours = np.where(own > 1, _ACCENT, _FAINT)
-        panel.scatter(own, place + jitter, 8, colours, rasterized=True)
+    for place, distances in enumerate(cohorts.values(), start=2):
+        jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(distances))
+        colours = np.where(distances > 1, _ACCENT, _FAINT)
+        panel.scatter(distances, place + jitter, 8, colours, rasterized=True)
     panel.axvline(1, color=_ACCENT, linestyle=":")
     panel.set(xlabel="distance (orange: unfamiliar)", xlim=(0, None))
     panel.invert_yaxis()

@@ -11,7 +11,7 @@ from slidegate.slides.maps import SlideMaps
 
 
 def write_geojson(path: Path, slide: SlideMaps, origin: tuple[int, int]) -> None:
-    """`origin` is the corner of the scanned area, to which QuPath crops a slide."""
+    """Write the maps. `origin` is the corner of the scanned area, to which QuPath crops a slide."""
     with atomic(path) as temporary, temporary.open("w", encoding="utf-8") as file:
         file.write('{"type":"FeatureCollection","features":[\n')
         for number, feature in enumerate(_features(slide, origin)):
@@ -30,8 +30,12 @@ def _features(slide: SlideMaps, origin: tuple[int, int]) -> Iterator[dict[str, A
 
     # QuPath handles millions of tiles but few annotations, so all maps share one set of tiles.
     for row, colour in enumerate(colours_of(slide.maps[0]).tolist()):
-        measurements = {own.label: float(f"{own.values[row]:.4g}") for own in slide.maps}
+        measurements = {
+            tile_map.label: float(f"{tile_map.values[row]:.4g}") for tile_map in slide.maps
+        }
         yield square(row, objectType="tile", color=colour, measurements=measurements)
-    for own in slide.maps:
-        for rank, row in enumerate(own.top(TOP_TILES), start=1):
-            yield square(row, objectType="annotation", name=f"{own.label} {rank}", isLocked=True)
+    for tile_map in slide.maps:
+        for rank, row in enumerate(tile_map.top(TOP_TILES), start=1):
+            yield square(
+                row, objectType="annotation", name=f"{tile_map.label} {rank}", isLocked=True
+            )

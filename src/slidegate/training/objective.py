@@ -31,14 +31,16 @@ def cancelled_weights(labels: Numbers, weights: np.ndarray, batch_size: int) -> 
     steps = np.pad(epochs, [(0, 0), (0, -len(labels) % batch_size)], constant_values=NO_LABEL)
     steps = steps.reshape(-1, batch_size)
     known = steps != NO_LABEL
-    own = weights[steps] * known
-    shares = own / own.sum(axis=1, keepdims=True).clip(min=1e-12)
+    slide_weights = weights[steps] * known
+    shares = slide_weights / slide_weights.sum(axis=1, keepdims=True).clip(min=1e-12)
     # With their weights, all classes would have the same total.
     totals = np.bincount(steps[known], shares[known], len(weights))
     return np.log(np.where(totals, totals / totals.max(initial=1e-12), 1))
 
 
 class Objective:
+    """The training loss: each task's class-balanced cross-entropy, and the model's extra terms."""
+
     def __init__(self, classifier: Classifier, labels: dict[str, Numbers], batch_size: int) -> None:
         blueprint = classifier.blueprint
         self.class_weights = {
@@ -74,4 +76,5 @@ class Objective:
         return terms
 
     def total(self, terms: dict[str, Tensor]) -> Tensor:
+        """Return the weighted sum of the terms."""
         return torch.stack([weight * terms[name] for name, weight in self.weights.items()]).sum()

@@ -33,7 +33,10 @@ class Codec:
 
 
 def jpeg_codec(size: tuple[int, int], sample: bytes, *, ycbcr: bool, tables: bytes = b"") -> Codec:
-    """`ycbcr` is what the container says. `sample` is a tile with much detail."""
+    """Return a decoder of JPEG tiles.
+
+    `ycbcr` is what the container says. `sample` is a tile with much detail.
+    """
     shared = tables[2:-2]
 
     def header(is_ycbcr: bool) -> bytes:
@@ -45,14 +48,14 @@ def jpeg_codec(size: tuple[int, int], sample: bytes, *, ycbcr: bool, tables: byt
         usual = judged(lambda: decode_jpeg(sample, size, 1, header(False)), tagged=ycbcr)
 
     def decode(data: bytes, reduction: int) -> Rgb:
-        own = colours.jpeg_is_ycbcr(data)
-        return decode_jpeg(data, size, reduction, header(usual if own is None else own))
+        stated = colours.jpeg_is_ycbcr(data)
+        return decode_jpeg(data, size, reduction, header(usual if stated is None else stated))
 
     return Codec(decode, JPEG_REDUCTIONS, mistagged=usual != ycbcr)
 
 
 def grey_jpeg_codec(size: tuple[int, int], tables: bytes) -> Codec:
-    """For one colour stored by itself. Gives (height, width, 1)."""
+    """Return a decoder of JPEG tiles that hold one colour channel. It gives (height, width, 1)."""
     header = _START_OF_IMAGE + tables[2:-2]
     return Codec(
         lambda data, reduction: decode_jpeg(data, size, reduction, header)[..., :1], JPEG_REDUCTIONS
@@ -60,7 +63,10 @@ def grey_jpeg_codec(size: tuple[int, int], tables: bytes) -> Codec:
 
 
 def jpeg2000_codec(size: tuple[int, int], sample: bytes, *, ycbcr: bool) -> Codec:
-    """`ycbcr` is what the container says. `sample` is a tile with much detail."""
+    """Return a decoder of JPEG 2000 tiles.
+
+    `ycbcr` is what the container says. `sample` is a tile with much detail.
+    """
     usual, boxes = None, b""
     with suppress(ValueError):
         boxes, stream = colours.split_jp2(sample)
