@@ -28,11 +28,13 @@ from threadpoolctl import threadpool_limits
 
 from slidegate.cohorts.splits import split_patients
 from slidegate.features.bags import StoredBag
+from slidegate.runtime.progress import SILENT
+from slidegate.steps.context import open_context
 from slidegate.steps.sweep.ensembles import plan_sweep
 from slidegate.study.learning import Split
 from slidegate.study.loading import load_study
 from slidegate.study.workspace import Workspace
-from slidegate.training.running import run_trial
+from slidegate.training.running import predict, train_trial
 from slidegate.training.trials import Trial
 
 FOLDS = 5
@@ -65,9 +67,9 @@ def with_model(trial: Trial, members: int, place: tuple[int, int]) -> dict[str, 
         training = trial.variant.training.model_copy(update={"seed": 10 * place[0] + member})
         variant = trial.variant.model_copy(update={"training": training})
         with TemporaryDirectory() as folder:
-            own = replace(trial, slides=slides, variant=variant, folder=Path(folder))
-            run_trial(own)
-            tables.append(pd.read_csv(own.test_predictions).select_dtypes("number"))
+            inner = replace(trial, slides=slides, variant=variant, folder=Path(folder))
+            train_trial(inner, SILENT)
+            tables.append(predict(inner, inner.part("test")).select_dtypes("number"))
     mean, test = sum(tables) / members, slides[slides["part"] == "test"]
     return {
         name: auroc(
@@ -112,7 +114,8 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[])
     arguments = parser.parse_args()
     study = load_study(arguments.study.study_file, arguments.set)
-    trial = plan_sweep(study, arguments.study)["full"].trials[0]
+    with open_context(study, arguments.study) as context:
+        trial = plan_sweep(context)["full"].trials[0]
     places = [(repeat, fold) for repeat in range(arguments.repeats) for fold in range(FOLDS)]
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(len(os.sched_getaffinity(0)), spawn) as pool:

@@ -123,7 +123,7 @@ def main() -> None:
     pinned, weights = pin_encoder(arguments.encoder, arguments.weights)
     extraction = Extraction(tiles=Tiles(limit=arguments.limit), encoder=pinned, precision="auto")
     network = TileNetwork(pinned.recipe, weights).to(best_device())
-    workers, _ = embedding_workers(CPUS, GPUS, CPUS)
+    workers = embedding_workers(CPUS, GPUS, CPUS)
     print(f"{best_device()}, {CPUS} CPUs, bfloat16: {has_fast_bfloat16(best_device())}")
 
     spawn = multiprocessing.get_context("spawn")

@@ -1,10 +1,13 @@
 import os
+import signal
 
 from hypothesis import settings
 
 from slidegate.runtime.privacy import stay_private
 
 stay_private()
+# A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # Two test processes share two cores.
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

@@ -17,6 +17,7 @@ from slidegate.cluster.journal import Journal
 from slidegate.errors import InputError, SlidegateError
 from slidegate.evaluation.verdict import Verdict
 from slidegate.steps.release.results import GateResult
+from slidegate.steps.table import STEPS, all_steps
 from slidegate.study.cluster import load_cluster
 from slidegate.study.loading import load_study
 from slidegate.study.workspace import Workspace
@@ -63,7 +64,7 @@ def place(lab, study):
 
 
 def submitted(lab, place):
-    submit.submit(*place, study_pipeline(cluster=place[2]))
+    submit.submit(*place, study_pipeline(all_steps(place[0]), place[2]))
     return lab.kubeflow.runs[-1]
 
 
@@ -155,7 +156,7 @@ def test_a_token_file_and_a_cookie_reach_the_server(lab, tmp_path, monkeypatch):
 @pytest.mark.parametrize("arguments", [{}, {"study": 1}, {"study": "a", "studdy": "b"}])
 def test_arguments_that_do_not_fit_the_compiled_spec_are_refused(arguments, tmp_path):
     with pytest.raises(InputError, match="The pipeline"):
-        compile_to(study_pipeline(), arguments, tmp_path / "pipeline.yaml")
+        compile_to(study_pipeline(list(STEPS.values())), arguments, tmp_path / "pipeline.yaml")
 
 
 def test_a_failed_audit_reaches_the_user_and_the_ui_before_any_ray_job(lab, study):
@@ -172,7 +173,7 @@ def test_a_failed_audit_reaches_the_user_and_the_ui_before_any_ray_job(lab, stud
     assert "perhaps" in Path(run.artifact("validate-labels", "audit")["uri"]).read_text()
     started_steps = (lab.workspace(run) / "slidegate.log").read_text()
     assert [line.split()[-1] for line in started_steps.splitlines() if line.startswith("--- ")] == [
-        "version_data",
+        "version",
         "validate",
     ]
 
@@ -198,12 +199,11 @@ def test_a_light_step_that_has_a_slide_left_to_embed_starts_a_ray_of_its_own(lab
     run = submitted(lab, place)
     workspace = pods.receive(run.sent["runtime_config"]["parameters"]["study"], run.id)
     script = """
-from slidegate.backends.ray.cluster import ray_cluster
-from slidegate.cluster import hosting
-def gate(workspace):
-    with ray_cluster("auto", 64) as cluster:
-        print("CPUs:", cluster.cpus)
-hosting.call(gate, ".")
+from slidegate.cluster import pods
+from slidegate.study.workspace import Workspace
+with pods.reporting(Workspace.at("."), "gate") as context:
+    assert context.study.compute.address == "auto"
+    print("CPUs:", context.ray.cluster().cpus)
 """
     subprocess.run([sys.executable, "-c", script], cwd=workspace.folder, check=True, timeout=200)
     assert "CPUs:" in submit.status(*place, run.id).log.read_text()

@@ -94,7 +94,7 @@ def test_the_heavy_steps_are_jobs_on_both_nodes_and_a_pass_waits_for_a_person(fi
         "pass",
     )
     assert "Embedding slides: 81 new" in printed.err
-    steps = [(job["entrypoint"].split()[3].split(":")[1], job["status"]) for job in jobs]
+    steps = [(job["entrypoint"].split()[3], job["status"]) for job in jobs]
     assert steps == [("embed", "SUCCEEDED"), ("train", "SUCCEEDED")]
     trials = [run.info for run in runs_in(client) if "trial" in run.data.tags]
     # A node has one CPU, so two trials at once are on two nodes.
@@ -154,8 +154,8 @@ def test_the_same_study_again_repeats_nothing_and_finds_its_run(lab, study, firs
     assert "Hashing slides" in first[0].err
     assert "Hashing slides" not in again.err
     assert "0 of 2 trials were new" in again.err
-    assert "is the champion" in again.err
-    assert len(lab.jobs()) == len(first[2]) + 1, "nothing to embed, so no job for it"
+    assert again.json["gate"]["version"] == again.json["gate"]["champion"]
+    assert len(lab.jobs()) == len(first[2]), "There is nothing to embed, train or score."
     assert again.json["gate"]["run_id"] == first[0].json["gate"]["run_id"]
     assert again.json["gate"]["version"] == first[0].json["gate"]["version"]
     assert len(runs_in(client)) == before

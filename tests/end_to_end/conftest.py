@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from slidegate.backends.ray.cluster import ray_cluster
+from slidegate.backends.ray.session import ray_cluster
 from slidegate.features.recipes import pin_encoder
 from tests.support.studies import slidegate, write_study
 

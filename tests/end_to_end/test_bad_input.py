@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 from filelock import FileLock
@@ -18,7 +19,7 @@ from tests.support.studies import slidegate
 )
 def test_one_clear_message_and_exit_2(study, overrides, message):
     printed = slidegate("run", study, expect=2, **overrides)
-    (line,) = printed.err.splitlines()
+    (line,) = (line for line in printed.err.splitlines() if not line.startswith("✓"))
     assert message in line
     assert printed.out == ""
 
@@ -54,3 +55,4 @@ def test_help_imports_nothing_heavy():
     imported = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not imported & {"numpy", "pandas", "pydantic", "torch", "mlflow", "kfp"}
     assert "promote" in slidegate("--help").out
+    assert slidegate("--version").out == f"slidegate {version('slidegate')}\n"

@@ -1,21 +1,28 @@
 """Killed halfway, a command loses nothing that was finished."""
 
+import json
 import os
 import shutil
 import signal
+from contextlib import suppress
 
 import psutil
 import pytest
 
+from slidegate.api import open_study
 from slidegate.demo.cohort import draw_cohort
+from slidegate.steps.table import all_steps
 from tests.support.studies import (
     SLIDE_SIZE,
     bag_times,
+    champion_of,
     command,
+    dvc_status,
     kill_tree,
     runs_of,
     slidegate,
     started,
+    times_of,
     wait_until,
 )
 
@@ -96,17 +103,50 @@ def title(process):
         return ""
 
 
+def activities(study):
+    events = (path.read_text() for path in study.glob(".slidegate/.events-*"))
+    return [json.loads(line)["activity"] for text in events for line in text.split("\n")[:-1]]
+
+
 @pytest.mark.long
-def test_kill_9_on_the_command_alone_leaves_no_process(study):
-    shutil.rmtree(study / "data/features")
-    with started(command("run", study)) as process:
-        wait_until(lambda: bag_times(study), process)
-        family = process.children(recursive=True)
-        names = [title(member) for member in family]
-        process.kill()
-        _, alive = psutil.wait_procs(family, timeout=30)
-        left = [title(member) for member in alive if title(member)]
-        for member in alive:
-            member.kill()
-    assert any("raylet" in name for name in names)
-    assert left == []
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["kill -9", "Ctrl-C"])
+def test_a_run_that_is_ended_in_every_step_loses_nothing_and_leaves_no_process(
+    first_run, tmp_path, ending
+):
+    study, kept = tmp_path / "study", {}
+    study.mkdir()
+    for name in ("study.yaml", "internal.csv", "external.csv"):
+        shutil.copy(first_run.study / name, study)
+    marked = os.environ | {"RUN_UNDER_TEST": str(study)}
+    moments = {step.title: lambda: True for step in all_steps(open_study(study).settings)}
+    moments["Embedding slides"] = lambda: len(bag_times(study)) >= 10
+    moments["Training"] = lambda: list(study.glob("trials/*/checkpoint.pt"))
+    for activity, is_under_way in moments.items():
+        for stale in study.glob(".slidegate/.events-*"):
+            stale.unlink()
+        with started(command("run", study), env=marked) as process:
+            wait_until(
+                lambda a=activity, now=is_under_way: a in activities(study) and now(),
+                process,
+                pause=0.002,
+            )
+            # A terminal interrupts the whole group, and `kill -9` hits the command alone.
+            (os.killpg if ending == signal.SIGINT else os.kill)(process.pid, ending)
+            assert process.wait(60) in (130, -signal.SIGKILL), activity
+            assert psutil.wait_procs(processes_with(str(study)), timeout=5)[1] == [], activity
+        finished = times_of(study, "data/features/*/[!.]*.h5", "trials/*/receipt.json")
+        assert finished.items() >= kept.items(), activity
+        kept = finished
+
+    result = slidegate("run", study, "--json").json
+    assert result["gate"]["verdict"] == first_run.result["gate"]["verdict"]
+    assert (result["gate"]["version"], champion_of(study)) == (1, 1)
+    assert dvc_status(study) == {}
+
+
+def processes_with(mark):
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            found += [process] * (process.environ().get("RUN_UNDER_TEST") == mark)
+    return found

@@ -44,7 +44,7 @@ def test_the_manuals_commands_run(first_run, study, tmp_path):
     for command in commands():
         if any(part in command for part in ELSEWHERE):
             continue
-        run_id = yaml.safe_load((study / "trials/latest.json").read_text())["run_id"]
+        run_id = yaml.safe_load((study / "reports/sweep.json").read_text())["run_id"]
         done = subprocess.run(
             [SLIDEGATE, *shlex.split(command.replace("RUN_ID", run_id))],
             cwd=tmp_path / "empty" if command.startswith("init") else tmp_path,

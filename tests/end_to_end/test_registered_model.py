@@ -24,6 +24,7 @@ from slidegate.inference.card import Card
 from slidegate.inference.serving import ROOT_VARIABLE
 from slidegate.runtime.privacy import SWITCHES
 from slidegate.steps.sweep.seen import completed
+from slidegate.study.loading import load_study
 from slidegate.study.workspace import Workspace
 from tests.support.minio import free_port
 from tests.support.programs import program, unavailable
@@ -107,7 +108,7 @@ def test_only_the_registry_can_test_a_private_id(first_run, exported):
     guesses, carried = guesses.assign(slide_checksum=""), Card.read(packaged_in(exported)).seen
     assert not carried.covers(guesses).any()
     workspace = Workspace.at(first_run.study)
-    with mlflow_settings_kept(), open_store(workspace.resolved_study(), workspace) as store:
+    with mlflow_settings_kept(), open_store(load_study(workspace.study_file), workspace) as store:
         assert completed(carried, store).covers(guesses).all()
 
 

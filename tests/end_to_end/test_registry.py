@@ -6,11 +6,14 @@ import pandas as pd
 import pytest
 import yaml
 
+from slidegate.api import open_study
 from slidegate.cohorts.tables import load_csv, save_csv
 from slidegate.demo.cohort import draw_cohort
 from slidegate.errors import NotPassedError
+from slidegate.steps.context import open_context
 from slidegate.steps.release.gate import gate
 from slidegate.steps.release.promote import promote
+from slidegate.steps.release.results import GateResult
 from slidegate.study.workspace import Workspace
 from tests.support.browser import chromium_page
 from tests.support.studies import SLIDE_SIZE, champion_of, registry, slidegate
@@ -57,7 +60,7 @@ def test_a_worse_candidate_is_refused_then_forced_then_rolled_back(first_run, st
 
 def test_what_was_rolled_back_is_not_promoted_again_by_itself(study):
     registry(study).set_model_version_tag("small", "1", "rolled_back", "true")
-    result = gate(Workspace.at(study))
+    result = open_study(study).step("gate")
     assert (result.verdict.outcome, result.promote_now) == ("pass", False)
 
 
@@ -68,19 +71,17 @@ def test_a_leak_that_got_past_the_audit_is_refused(study, leak):
     splits = load_csv(workspace.splits)
     trained = labels["patient_id"] == splits.loc[splits["part"] == "train", "patient_id"].iloc[0]
     external = labels.index[labels["cohort"] == "external"][-1]
-    version = workspace.data_version()
     if leak == "patient":
         labels.loc[external, "patient_id"] = labels.loc[trained, "patient_id"].iloc[0].lower()
     else:
         index.loc[external, "slide_checksum"] = index.loc[trained, "slide_checksum"].iloc[0]
     save_csv(labels, workspace.labels)
     save_csv(index, workspace.feature_index)
-    (study / "reports/gate/verdict.json").unlink()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Workspace, "data_version", lambda _: version)
-        verdict = gate(workspace).verdict
-        with pytest.raises(NotPassedError, match="verdict is fail"):
-            promote(workspace, version=1)
+    with open_context(settings := open_study(study).settings, workspace) as context:
+        gate(context)
+    verdict = GateResult.read(workspace).verdict
+    with pytest.raises(NotPassedError, match="verdict is fail"):
+        promote(settings, workspace, version=1)
     assert verdict.outcome == "fail"
     assert "tuned on 1 of the external patients" in verdict.reasons[0]
     assert list(load_csv(study / "reports/gate/predictions.csv")["seen"]).count("True") == 1

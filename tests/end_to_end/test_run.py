@@ -3,16 +3,15 @@
 import ipaddress
 import json
 import re
+import subprocess
 
 import h5py
 import numpy as np
 import pandas as pd
 
-from slidegate.steps.sweep.ensembles import plan_sweep
-from slidegate.steps.sweep.train import train
-from slidegate.study.workspace import Workspace
+from slidegate.api import open_study
 from tests.support.programs import program
-from tests.support.studies import bag_times, champion_of, registry, runs_of, slidegate
+from tests.support.studies import bag_times, champion_of, registry, runs_of, slidegate, times_of
 
 
 def test_a_model_that_finds_the_signal_becomes_the_champion(first_run):
@@ -61,17 +60,29 @@ def test_a_run_uses_nothing_but_loopback(first_run):
     assert "htons(53)" not in first_run.trace.read_text()
 
 
-def test_a_second_run_repeats_no_work(study):
-    bags, audit = bag_times(study), (study / "reports/audit/index.html").stat().st_mtime_ns
-    report = (study / "reports/comparison/report.html").stat().st_mtime_ns
-    printed = slidegate("run", study)
-    assert "0 of 1 trials were new" in printed.err
-    assert bag_times(study) == bags
-    assert (study / "reports/audit/index.html").stat().st_mtime_ns == audit
-    assert (study / "reports/comparison/report.html").stat().st_mtime_ns == report
+def test_a_second_run_repeats_no_work_and_loads_no_heavy_library(study):
+    slidegate("run", study)  # The copy's MLflow store has yet to be read.
+    before = times_of(study, "data/features/*/*.h5", "trials/*/*", "reports/**/*", "mlflow.db")
+    printed = slidegate("run", study, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "Training: up to date" in printed.err
+    assert (
+        times_of(study, "data/features/*/*.h5", "trials/*/*", "reports/**/*", "mlflow.db") == before
+    )
     assert len(runs_of(study)) == 2
-    assert len(registry(study).search_model_versions()) == 1
     assert re.search(r"external: codel auroc ≥ 0.55.*Verdict: pass.* ui ", printed.out, re.DOTALL)
+    imported = set(
+        re.findall(r"\| +(\w+)$", printed.err + (study / "slidegate.log").read_text(), re.M)
+    )
+    assert "pandas" in imported
+    assert not imported & {
+        "torch",
+        "ray",
+        "mlflow",
+        "dvc",
+        "great_expectations",
+        "kfp",
+        "matplotlib",
+    }
 
 
 def test_one_changed_label_retrains_on_two_workers_that_agree_and_embeds_nothing(
@@ -100,34 +111,15 @@ def test_shuffled_labels_exit_3_and_leave_the_champion(study, ray_address):
     labels = table.drop(columns="Slide ID").groupby("Patient ID").first()
     shuffled = labels.sample(frac=1, random_state=1).set_axis(labels.index)
     table[["Patient ID", "Slide ID"]].join(shuffled, on="Patient ID").to_csv(study / "internal.csv")
-    gate = slidegate("run", study, "--json", expect=3, compute__address=ray_address).json["gate"]
-    assert gate["verdict"]["outcome"] != "pass"
+    assert open_study(study).run().exit_code == 3
     assert champion_of(study) == 1
     assert len(registry(study).search_model_versions()) == 1
 
 
-def test_under_manual_promotion_a_pass_waits_for_promote(study):
+def test_under_manual_promotion_a_pass_waits_for_the_command_that_is_printed(study):
     registry(study).delete_registered_model_alias("small", "champion")
-    assert "--version 1" in slidegate("run", study, promotion="manual").out
+    printed = slidegate("run", study, promotion="manual", **{"gate.0.at_least": 0.56}).out
     assert registry(study).get_registered_model("small").aliases == {}
-    assert slidegate("promote", study, "--json").json["version"] == champion_of(study) == 1
-
-
-def test_a_run_is_reused_only_if_its_model_has_this_folders_weights(first_run, study):
-    (result,) = study.glob("trials/*/result.json")
-    retrained = json.loads(result.read_text()) | {"worker_checksums": ["other weights"]}
-    result.write_text(json.dumps(retrained))
-    sweep = train(Workspace.at(study))
-    assert sweep.trained == 0
-    assert sweep.model_uri != first_run.result["sweep"]["model_uri"]
-
-
-def test_reordered_tasks_do_not_reuse_heads_that_are_stored_in_order(study):
-    workspace = Workspace.at(study)
-    settings = workspace.resolved_study()
-    tasks = dict(reversed(settings.labels.tasks.items()))
-    labels = settings.labels.model_copy(update={"tasks": tasks})
-    assert plan_sweep(settings, workspace)["full"].finished
-    assert not plan_sweep(settings.model_copy(update={"labels": labels}), workspace)[
-        "full"
-    ].finished
+    assert "rules changed" in slidegate("promote", study, expect=3).err
+    subprocess.run(re.search("To make it the champion: (.*)", printed)[1], shell=True, check=True)
+    assert champion_of(study) == 1

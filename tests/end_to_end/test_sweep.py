@@ -51,7 +51,7 @@ def sweep(first_run, tmp_path_factory):
 
 
 def children_of(study):
-    parent = json.loads((study / "trials/latest.json").read_text())["run_id"]
+    parent = json.loads((study / "reports/sweep.json").read_text())["run_id"]
     runs = [run for run in runs_of(study) if run.data.tags.get("mlflow.parentRunId") == parent]
     return parent, {run.info.run_name: run for run in runs}
 

@@ -11,7 +11,7 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from slidegate.backends.ray.cluster import private_home
+from slidegate.backends.ray.session import private_home
 from slidegate.runtime.privacy import SWITCHES
 from tests.support.programs import program, unavailable
 from tests.support.studies import started, wait_until

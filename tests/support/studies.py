@@ -107,12 +107,12 @@ def kill_tree(process):
     process.wait()
 
 
-def wait_until(condition, process, seconds=180):
+def wait_until(condition, process, seconds=180, pause=0.02):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         if process.poll() is not None or time.monotonic() > deadline:
             pytest.fail(f"Waited in vain; the process's exit code is {process.returncode}.")
-        time.sleep(0.02)
+        time.sleep(pause)
     return found
 
 
@@ -132,3 +132,22 @@ def champion_of(study):
 
 def bag_times(study):
     return {path.name: path.stat().st_mtime_ns for path in study.glob("data/features/*/[!.]*.h5")}
+
+
+def times_of(study, *patterns):
+    """When each of these files was last written."""
+    files = (path for pattern in patterns for path in study.glob(pattern) if path.is_file())
+    return {path.relative_to(study).as_posix(): path.stat().st_mtime_ns for path in files}
+
+
+def replace_in(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def dvc_status(study):
+    """What `dvc status` reports, apart from the stages that always run."""
+    tools = {"DVC_SITE_CACHE_DIR": str(study / ".slidegate/dvc")}
+    words = [Path(sys.executable).with_name("dvc"), "status", "--json"]
+    stages = json.loads(subprocess.check_output(words, cwd=study, env=os.environ | tools))
+    return {name: changes for name, changes in stages.items() if changes != ["always changed"]}

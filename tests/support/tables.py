@@ -6,13 +6,17 @@ from dataclasses import dataclass
 import openpyxl
 import yaml
 
+from slidegate.backends.ray.session import RayOnDemand
 from slidegate.cohorts.assembly import assemble
 from slidegate.cohorts.findings import Audit
+from slidegate.cohorts.manifest import Checksums
 from slidegate.cohorts.tables import load_csv
 from slidegate.errors import AuditError
-from slidegate.steps.data.validate import write_labels
-from slidegate.steps.data.version import write_manifest
-from slidegate.steps.stages import resolve
+from slidegate.runtime.progress import SILENT
+from slidegate.steps.context import Context
+from slidegate.steps.data.version import version_data
+from slidegate.study.loading import load_study
+from slidegate.study.setup import protect_users_files
 from slidegate.study.workspace import Workspace
 
 
@@ -52,16 +56,23 @@ class SmallStudy:
         self.write("study.yaml", yaml.safe_dump(settings | (study or {}), sort_keys=False))
         return self
 
+    @property
+    def settings(self):
+        return load_study(self.workspace.study_file)
+
+    def context(self):
+        checksums = Checksums(self.workspace.checksums)
+        return Context(self.settings, self.workspace, SILENT, RayOnDemand(), checksums)
+
     def versioned(self):
-        resolve(self.workspace)
-        (self.workspace.folder / "dvc.lock").touch()  # As DVC would.
-        write_manifest(self.workspace)
+        protect_users_files(self.settings, self.workspace)
+        version_data(self.context())
         return self.workspace
 
     def assembly(self):
         """Labels and matches without the audit, which is much slower."""
         workspace = self.versioned()
-        return assemble(workspace.resolved_study(), workspace, load_csv(workspace.listing))
+        return assemble(self.settings, workspace, load_csv(workspace.listing))
 
     def labels(self, task):
         return list(self.assembly().labels[task])
@@ -71,8 +82,11 @@ class SmallStudy:
         return list(zip(slides["patient_id"], slides["path"], strict=True))
 
     def audit(self):
+        from slidegate.steps.data.validate import validate
+
+        self.versioned()
         try:
-            write_labels(self.versioned())
+            validate(self.context())
             stopped = False
         except AuditError:
             stopped = True

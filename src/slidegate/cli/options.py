@@ -13,7 +13,7 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Override a key of the study."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-Cluster = Annotated[
+ClusterOption = Annotated[
     Path | None,
     typer.Option("--cluster", metavar="FILE", help="Use the MLflow of this cluster file."),
 ]

@@ -5,7 +5,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from slidegate.backends.kubeflow.server import Run, Server, compile_to
+from slidegate.backends.kubeflow.server import PipelineRun, Server, compile_to
+from slidegate.backends.outages import keep_trying
 from slidegate.cluster.journal import Journal
 from slidegate.cluster.results import ClusterRun, DryRun
 from slidegate.cluster.submission import prepare
@@ -50,27 +51,31 @@ def wait(
     study: Study, workspace: Workspace, cluster: Cluster, run_id: str | None, progress: Progress
 ) -> ClusterRun:
     """Show the run's progress until it ends. Ctrl-C ends the waiting, not the run."""
-    run, journal, answered = _find(study, cluster, run_id), Journal(), time.monotonic()
+    run, journal = _find(study, cluster, run_id), Journal()
     progress.finish("Kubeflow run", cluster.run_link(run.id))
+
+    def look() -> tuple[PipelineRun, Journal]:
+        # A new connection each time, since a token file may have been renewed.
+        now = Server(cluster).run(run.id)
+        return now, Journal.fetch(now.arguments["study"], now.id)
+
+    def is_outage(error: BaseException) -> bool:
+        return isinstance(error, SlidegateError) and not isinstance(error, InputError)
+
     try:
         while True:
-            try:
-                # A new connection each time, since a token file may have been renewed.
-                run = Server(cluster).run(run.id)
-                shown, journal = journal.events, Journal.fetch(run.arguments["study"], run.id)
-            except SlidegateError as error:
-                if isinstance(error, InputError) or time.monotonic() - answered > _OUTAGE_SECONDS:
-                    raise type(error)(
-                        f"{error}\nThe run carries on without this command."
-                    ) from None
-            else:
-                answered = time.monotonic()
-                for activity, event in journal.events.items():
-                    if event != shown.get(activity):
-                        progress.report(**event)
-                if run.ended:
-                    return _described(run, journal, workspace, cluster)
+            shown = journal.events
+            run, journal = keep_trying(
+                look, is_outage, seconds=_OUTAGE_SECONDS, pause=_POLL_SECONDS
+            )
+            for activity, event in journal.events.items():
+                if event != shown.get(activity):
+                    progress.report(**event)
+            if run.ended:
+                return _described(run, journal, workspace, cluster)
             time.sleep(_POLL_SECONDS)
+    except SlidegateError as error:
+        raise type(error)(f"{error}\nThe run carries on without this command.") from None
     except KeyboardInterrupt:
         last = _described(run, journal, workspace, cluster)
         return last.model_copy(update={"exit_code": INTERRUPTED})
@@ -85,7 +90,7 @@ def cancel(study: Study, cluster: Cluster, run_id: str | None) -> ClusterRun:
     return ClusterRun(run_id=run.id, link=cluster.run_link(run.id), state="CANCELING")
 
 
-def _find(study: Study, cluster: Cluster, run_id: str | None) -> Run:
+def _find(study: Study, cluster: Cluster, run_id: str | None) -> PipelineRun:
     server = Server(cluster)
     run = server.run(run_id) if run_id else server.newest_run(study.name)
     if run is None:
@@ -95,7 +100,9 @@ def _find(study: Study, cluster: Cluster, run_id: str | None) -> Run:
     return run
 
 
-def _described(run: Run, journal: Journal, workspace: Workspace, cluster: Cluster) -> ClusterRun:
+def _described(
+    run: PipelineRun, journal: Journal, workspace: Workspace, cluster: Cluster
+) -> ClusterRun:
     copies = Workspace(workspace.cluster_reports(run.id))
     page, error, exit_code = copies.reports / "audit" / "index.html", "", 0
     if run.state == "SUCCEEDED" and journal.gate:
@@ -123,7 +130,7 @@ def _described(run: Run, journal: Journal, workspace: Workspace, cluster: Cluste
     )
 
 
-def _unexplained(run: Run, journal: Journal) -> str:
+def _unexplained(run: PipelineRun, journal: Journal) -> str:
     if run.state == "CANCELED":
         return "The run was cancelled."
     causes = (

@@ -6,17 +6,21 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 
 from slidegate.backends.kuberay import jobs as kuberay
 from slidegate.backends.kuberay.spec import manifest
 from slidegate.cluster import pods, ray_driver, ray_launch, shared_stores
-from slidegate.cluster.submission import prepare
+from slidegate.cluster.submission import Submission, prepare
 from slidegate.errors import InputError, SlidegateError
-from slidegate.runtime.files import code_version, write_text
-from slidegate.runtime.progress import EVENTS_VARIABLE
-from slidegate.steps.data import old as data
+from slidegate.runtime.files import write_text
+from slidegate.runtime.progress import SILENT
+from slidegate.steps.demands import Demand
+from slidegate.steps.table import STEPS, all_steps
 from slidegate.study.cluster import load_cluster
 from slidegate.study.loading import load_study
 from slidegate.study.setup import PRESETS
@@ -112,16 +116,16 @@ def test_a_resolved_study_means_the_same_after_its_journey(tmp_path, preset):
     assert arrived.model_dump_json() == study.model_dump_json()
 
 
-@pytest.mark.parametrize("tissue", [[], ["train-tissue"]])
-def test_the_audit_comes_before_the_heavy_steps_here_and_on_a_cluster(tmp_path, tissue):
+@pytest.mark.parametrize(("preset", "tissue"), [("glioma", []), ("lmp1", ["train-tissue"])])
+def test_the_pipeline_is_the_table_here_and_on_a_cluster(tmp_path, preset, tissue):
     here, there = (
-        study_pipeline(tissue=bool(tissue), cluster=cluster).pipeline_spec.root.dag.tasks
+        study_pipeline(all_steps(load_study(PRESETS[preset])), cluster).pipeline_spec.root.dag.tasks
         for cluster in (None, cluster_from(tmp_path))
     )
-    after = {name: set(task.dependent_tasks) - {"version-data"} for name, task in here.items()}
-    assert after["split-patients"] == {"validate-labels"}
-    assert after["embed-slides"] == {"split-patients", *tissue}
-    assert [after[name] for name in here if "tissue" in name] == [{"split-patients"}] * len(tissue)
+    order = ["version-data", "validate-labels", "split-patients", *tissue, "embed-slides"]
+    order += ["train-variants", "compare-variants", "gate-candidate", "condition-1"]
+    assert here.keys() == set(order)
+    assert all(before in here[name].dependent_tasks for before, name in pairwise(order))
     for name, task in here.items():
         assert not task.caching_options.enable_cache
         assert task.dependent_tasks == there[name].dependent_tasks
@@ -137,77 +141,81 @@ def runs(tmp_path):
     workspaces = [shared_stores.new_workspace(local, "small", name) for name in ("one", "two")]
     for workspace in workspaces:
         submission.write(workspace)
-        write_text(workspace.params, submission.study.model_dump_json())
-        write_text(workspace.code_version, json.dumps(code_version()))
-    return workspaces
+    with ExitStack() as stack:
+        yield [stack.enter_context(pods.context_of(w, SILENT, on_ray=False)) for w in workspaces]
 
 
 def test_a_run_keeps_its_own_bag_when_another_has_another_slide_of_that_name(runs, monkeypatch):
-    one, two = runs
+    one, two = (run.workspace for run in runs)
+    made = {one: {"a.h5": "first", "b.h5": "common"}, two: {"a.h5": "second"}}
 
-    def embedding(bags):
-        def embed(workspace):
-            for name, content in bags.items():
-                write_text(workspace.features / "key" / name, content)
+    def embed(_, context):
+        for name, content in made[context.workspace].items():
+            write_text(context.workspace.features / "key" / name, content)
 
-        return embed
-
-    for workspace, bags in ((one, {"a.h5": "first", "b.h5": "common"}), (two, {"a.h5": "second"})):
-        shared_stores.open_features(workspace)
-        monkeypatch.setattr(data, "embed", embedding(bags))
-        ray_driver.work(workspace, data.embed)
+    monkeypatch.setattr(ray_driver, "run_steps", embed)
+    for run in runs:
+        shared_stores.open_features(run.workspace)
+        ray_driver.work(STEPS["embed"], run)
     shared_stores.open_features(one)  # As a retry would.
-    assert [(run.features / "key/a.h5").read_text() for run in runs] == ["first", "second"]
+    assert [(run.features / "key/a.h5").read_text() for run in (one, two)] == ["first", "second"]
     assert (one.features / "key/b.h5").samefile(two.features / "key/b.h5")
     assert one.trials.samefile(two.trials)
     assert one.latest_sweep.resolve() != two.latest_sweep.resolve()
 
 
-def test_runs_of_one_study_take_turns(runs):
+def test_runs_of_one_study_take_turns(runs, monkeypatch):
     order = []
-    second = threading.Thread(target=ray_driver.work, args=[runs[1], lambda _: order.append(2)])
+    second = threading.Thread(target=ray_driver.work, args=[STEPS["tissue"], runs[1]])
 
-    def first(_):
-        second.start()
-        time.sleep(0.3)
-        order.append(1)
+    def step(_, context):
+        if context is runs[0]:
+            second.start()
+            time.sleep(0.3)
+        order.append(context.workspace.folder.name)
 
-    ray_driver.work(runs[0], first)
+    monkeypatch.setattr(ray_driver, "run_steps", step)
+    ray_driver.work(STEPS["tissue"], runs[0])
     second.join(30)
-    assert order == [1, 2]
+    assert order == ["one", "two"]
 
 
 def test_without_a_standing_cluster_a_step_is_a_rayjob_whose_failure_comes_back(runs, monkeypatch):
-    jobs = []
+    jobs, workspace = [], runs[0].workspace
 
     def run_ray_job(job):
         jobs.append(job)
-        folder, target = job.entrypoint[-1], job.entrypoint[-2]
-        assert target == "slidegate.cluster.ray_driver:pod_lock"
-        write_text(Workspace.at(folder).code_version, '"older"')
+        Submission.read(workspace).model_copy(update={"slidegate": "older"}).write(workspace)
         subprocess.run([sys.executable, *job.entrypoint[1:]], capture_output=True)
         raise SlidegateError("The Ray job failed.")
 
     monkeypatch.setattr(kuberay, "run_ray_job", run_ray_job)
-    own = {"KFP_POD_NAME": "pod", "KFP_POD_UID": "uid", "AWS_SECRET_ACCESS_KEY": "hunter2"}
-    for name, value in (own | {EVENTS_VARIABLE: os.devnull}).items():
+    given = {"KFP_POD_NAME": "pod", "KFP_POD_UID": "uid", "AWS_SECRET_ACCESS_KEY": "hunter2"}
+    for name, value in given.items():
         monkeypatch.setenv(name, value)
+    step = replace(STEPS["tissue"], demand=lambda _: Demand(lacking={"trials": ["one"]}))
     with pytest.raises(InputError, match="another Slidegate than the image"):
-        ray_launch.launch(ray_driver.pod_lock, runs[0])
+        ray_launch.launch(step, runs[0])
     (job,) = jobs
     assert (job.workers, job.gpus, job.deadline_seconds, job.owner.uid) == (2, 4, 1800, "uid")
     assert job.secrets == ["slidegate-mlflow", "slidegate-s3"]
     assert "hunter2" not in json.dumps(manifest(job, 600))
 
 
-def test_a_job_ends_when_its_pod_is_killed(runs, tmp_path):
-    (tmp_path / "slow.py").write_text(
-        "import time\ndef step(workspace):\n    workspace.log.touch()\n    time.sleep(120)\n"
-    )
-    job = [sys.executable, "-m", ray_driver.__name__, "slow:step", runs[0].folder]
-    alone = subprocess.run(job, cwd=tmp_path, capture_output=True, text=True)
-    assert "must share file locks" in alone.stderr
-    with ray_driver.pod_lock(runs[0]) as pod, started(job, cwd=tmp_path) as driver:
-        wait_until(runs[0].log.exists, driver)
+SLOW_JOB = """
+import runpy, time
+from slidegate.steps import walk
+walk.run_steps = lambda _, context: context.workspace.log.touch() or time.sleep(120)
+runpy.run_module("slidegate.cluster.ray_driver", run_name="__main__")
+"""
+
+
+def test_a_job_ends_when_its_pod_is_killed(runs):
+    workspace = runs[0].workspace
+    with pytest.raises(SlidegateError, match="must share file locks"):
+        ray_driver.drive(STEPS["tissue"], workspace, SILENT)
+    job = [sys.executable, "-c", SLOW_JOB, "tissue", workspace.folder, os.devnull]
+    with ray_driver.pod_lock(workspace) as pod, started(job) as driver:
+        wait_until(workspace.log.exists, driver)
         pod.release()
         assert driver.wait(30) != 0

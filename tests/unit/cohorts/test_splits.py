@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from slidegate.cohorts.splits import split_patients
 from slidegate.cohorts.tables import load_csv
 from slidegate.errors import InputError
-from slidegate.steps.data.validate import write_splits
+from slidegate.steps.data.split import split as split_step
 from slidegate.study.learning import Split
 from tests.support.tables import cohort
 
@@ -89,5 +89,5 @@ def test_only_internal_patients_with_a_label_and_a_slide_are_split(study):
     }
     files = [*(f"P{n}.svs" for n in range(7)), "U.svs", "X.svs"]
     study.make("\n".join(["patient,y", "U,", *rows]), files, settings).audit()
-    write_splits(study.workspace)
+    split_step(study.context())
     assert list(load_csv(study.workspace.splits)["patient_id"]) == [f"P{n}" for n in range(7)]

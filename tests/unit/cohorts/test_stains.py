@@ -12,7 +12,7 @@ PICTURE, OTHER, UNCLEAR = "label picture as a slide", "another stain", "stain un
 
 def suite(study, files=(), **keys):
     assembly = study.make(TABLE, files, **keys).assembly()
-    return stain_suite(assembly, study.workspace.resolved_study())
+    return stain_suite(assembly, study.settings)
 
 
 FINE = {

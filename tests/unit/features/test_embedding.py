@@ -8,6 +8,7 @@ from slidegate.features.embedding import SlideInput
 from slidegate.features.recipes import pin_encoder
 from slidegate.features.store import Extraction
 from slidegate.slides.writing import write_slide
+from slidegate.steps.keys import feature_set
 from slidegate.study.tiles import Tiles
 from tests.support.extractors import extractor_of
 from tests.support.slides import cut, glass, openslide_pixels, spoil_tile, tissue
@@ -90,5 +91,7 @@ def test_the_store_is_keyed_by_the_weights_not_their_name(change, same):
     pinned = pin_encoder("resnet18")[0]
     first = Extraction(tiles=TILES, encoder=pinned, precision="auto")
     second = first.model_copy(update={"encoder": pinned.model_copy(update=change)})
-    assert (first.key == second.key) == same
-    assert first.key != first.model_copy(update={"tiles": Tiles(size=64, mpp=[1, 2], limit=9)}).key
+    assert (feature_set(first) == feature_set(second)) == same
+    assert feature_set(first) != feature_set(
+        first.model_copy(update={"tiles": Tiles(size=64, mpp=[1, 2], limit=9)})
+    )

@@ -12,7 +12,6 @@ from slidegate.inference.serving import _under
 from slidegate.predicting.new_slides import new_slides
 from slidegate.slides.formats import find_slides
 from slidegate.steps.data import fetch
-from slidegate.steps.data import old as data
 from slidegate.steps.data.sources import _pinned_slides, find_inputs, streamed
 from tests.support.slides import problem_of, tissue, write_dicom
 from tests.support.tables import cases, small_study
@@ -115,12 +114,11 @@ def test_predict_names_them_and_keeps_the_readable_slides_ids(study, tmp_path):
     assert len({slide.slide_id for slide in slides}) == len(slides)
 
 
-def test_fetch_does_not_take_an_unfinished_file_for_the_slide(study, monkeypatch):
+def test_fetch_does_not_take_an_unfinished_file_for_the_slide(study):
     study.write("urls.txt", "http://127.0.0.1:1/a.svs\nhttp://127.0.0.1:1/b.svs\n")
     source = {"source": "urls", "list": "urls.txt"}
-    workspace = study.make(table("a", "b"), ["a.svs.partial", "b.svs"], fetch=source).versioned()
-    monkeypatch.setattr(data, "_reproduce", lambda *_: None)
-    result = fetch.fetch(workspace, only=None, limit=None, dry_run=True, workers=1).cohorts["a"]
+    context = study.make(table("a", "b"), ["a.svs.partial", "b.svs"], fetch=source).context()
+    result = fetch.fetch(context, only=None, limit=None, dry_run=True, workers=1).cohorts["a"]
     assert (result.present, result.planned) == (1, 1)
 
 

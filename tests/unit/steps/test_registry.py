@@ -9,9 +9,12 @@ import pytest
 
 from slidegate.backends.mlflow import registry as backend
 from slidegate.backends.mlflow.store import open_store
+from slidegate.backends.mlflow.tracked import read_tracked
 from slidegate.errors import InputError, NotPassedError, SlidegateError
+from slidegate.runtime.files import write_text
+from slidegate.steps import keys
 from slidegate.steps.release import promote as steps
-from slidegate.steps.release.versions import MODEL_CARD, was_rolled_back
+from slidegate.steps.release.versions import MODEL_CARD
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 
@@ -35,20 +38,22 @@ class Lab:
             "weights": uuid.uuid4().hex,
             "verdict": verdict,
         }
-        tags |= {"data_version": "d", "slide_attributes": "a", "rules": steps._rules_key(STUDY)}
+        tags |= {"data_version": "d", "slide_attributes": "a", "rules": keys.rules(STUDY)}
         tags |= {"challenged": str(champion.number) if champion else ""} | changes
         run = self.store.create_run("sweep", tags=tags, params={}, datasets={})
         card = self.workspace.folder / MODEL_CARD
         card.write_text(f"# Card\n\n## Verdict: {verdict}\n\n## Data\n\nTables.")
         self.store.log_files(run, [card])
-        model = self.store.log_model(run, card, lambda _, target: target.mkdir())
+        model = self.store.log_model(
+            run, card, lambda card, target: write_text(target / card.name, "")
+        )
         self.store.set_tags(run, {"model_uri": model})
         if verdict == "pass":
             steps.record_version(self.store, run)
         return run
 
     def promote(self, study=STUDY, **options):
-        return steps.promote(self.workspace, submitted=study, **options)
+        return steps.promote(study, self.workspace, submitted=True, **options)
 
     def rollback(self):
         return steps.rollback(STUDY, self.workspace)
@@ -138,15 +143,24 @@ def test_a_version_that_comes_back_makes_no_circle(lab):
     assert [lab.rollback().version, lab.rollback().version] == [3, 1]
 
 
-def test_the_same_weights_are_one_model_under_any_number(lab):
+def test_one_model_is_one_version_however_many_sweeps_choose_it(lab):
     for _ in range(2):
-        lab.judged(weights="same")
+        run = lab.judged(weights="same")
         lab.promote()
-    assert (lab.champion, lab.rollback().version) == (3, 1)
-    lab.judged(weights="same")
-    assert was_rolled_back(lab.registry, "same")
-    lab.promote(version=4)
-    assert not was_rolled_back(lab.registry, "same")
+    assert [version.number for version in lab.registry.versions()] == [2, 1]
+    assert lab.registry.champion().tags["judged_in"] == run
+    assert lab.rollback().version == 1
+    run = lab.judged(weights="same")
+    assert lab.store.tracked().was_rolled_back("same")
+    assert lab.promote(run_id=run).version == 2
+    assert not lab.store.tracked().was_rolled_back("same")
+
+
+def test_what_is_remembered_of_the_store_lapses_with_any_change(lab):
+    assert read_tracked(STUDY, lab.workspace) == read_tracked(STUDY, lab.workspace)
+    for value in "abc":
+        lab.registry.tag(1, {"note": value})
+        assert read_tracked(STUDY, lab.workspace).champion.tags["note"] == value
 
 
 def test_a_study_that_shares_anothers_store_keeps_its_files(lab, tmp_path):

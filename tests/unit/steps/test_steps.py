@@ -10,15 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slidegate.backends.ray.cluster import Cluster, WorkerError, _plain
-from slidegate.cluster.relay import explained
+from slidegate.backends.ray.cluster import WorkerDiedError, _plain
 from slidegate.errors import SlidegateError
 from slidegate.features.store import Entry
+from slidegate.runtime.failures import explained
 from slidegate.slides.formats import find_slides, slide_files
 from slidegate.steps.data.sources import _group_into_slides
 from slidegate.steps.embed import embed as embedding
 from slidegate.steps.sweep.packaging import fingerprints
-from slidegate.study.workspace import Workspace
 from tests.support.slides import tissue, write_dicom
 
 
@@ -32,18 +31,39 @@ def test_every_slide_is_in_one_chunk(sizes, workers):
     assert sorted(int(job.slide_id) for chunk in chunks for job in chunk) == list(range(len(sizes)))
 
 
-def test_a_slide_that_crashes_its_worker_fails_alone():
-    class CrashesOnSlide3(Cluster):
-        def spread(self, function, chunks, **_):
-            for chunk in chunks:
-                entries = [[Entry(slide_id=job.slide_id, status="ok")] for job in chunk]
-                crashed = any(job.slide_id == "3" for job in chunk)
-                yield chunk, WorkerError("The worker died.") if crashed else entries
+class FailsOnSlide3:
+    cpus, gpus, smallest_node = 1, 0, 1
 
-    sets = (SimpleNamespace(extraction=True, store=SimpleNamespace(describe=lambda _: None)),)
-    entries = embedding._embed(sets, jobs_of([1] * 30), lambda: CrashesOnSlide3(1, 0, 1))
+    def __init__(self, error):
+        self.error = error
+
+    def spread(self, function, chunks, **_):
+        for chunk in chunks:
+            entries = [[Entry(slide_id=job.slide_id, status="ok")] for job in chunk]
+            yield chunk, self.error if any(job.slide_id == "3" for job in chunk) else entries
+
+
+def test_a_slide_that_crashes_its_worker_fails_alone():
+    entries = embedding._embed((None,), jobs_of([1] * 30), FailsOnSlide3(WorkerDiedError("Died.")))
     statuses = {entry.slide_id: entry.status for (entry,) in entries}
     assert statuses == {str(n): "ok" for n in range(30)} | {"3": "unreadable"}
+
+
+@pytest.mark.parametrize(
+    "cause", [OSError(errno.ENOSPC, ""), RuntimeError("CUDA"), KeyError("ours")]
+)
+def test_an_exception_in_a_worker_is_no_slides_fault(cause):
+    cluster = FailsOnSlide3(_plain(SimpleNamespace(cause=cause)))
+    with pytest.raises(SlidegateError, match="It was embedding 0, 1, 2, 3"):
+        list(embedding._embed((None,), jobs_of([1] * 30), cluster))
+
+
+@given(st.integers(1, 256), st.integers(1, 4))
+def test_no_node_gets_over_16_embedding_workers(node_cpus, nodes):
+    workers = embedding.embedding_workers(node_cpus * nodes, 0, node_cpus)
+    cpus_each = node_cpus * nodes // workers
+    assert node_cpus // cpus_each <= 16
+    assert workers >= min(node_cpus, 8) * nodes
 
 
 def test_a_patient_or_a_renamed_copy_that_was_tuned_on_is_a_leak():
@@ -93,14 +113,5 @@ def test_a_buckets_objects_group_into_slides_as_a_folders_files_do(tmp_path):
 
 def test_a_full_disk_is_named_whatever_error_it_caused(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=4096))
-    with pytest.raises(SlidegateError, match="No space left"), explained(Workspace(tmp_path)):
+    with pytest.raises(SlidegateError, match="No space left"), explained(tmp_path / "log"):
         raise SlidegateError("The embed stage failed.")
-
-
-def test_a_worker_that_cannot_write_is_no_slides_fault():
-    def raised(cause):
-        return _plain(SimpleNamespace(cause=cause))
-
-    assert type(raised(OSError(errno.ENOSPC, ""))) is SlidegateError
-    assert type(raised(RuntimeError("CUDA out of memory"))) is SlidegateError
-    assert type(raised(ValueError("an odd tile"))) is WorkerError

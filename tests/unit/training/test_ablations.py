@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from slidegate.models.batch import Batch
 from slidegate.features.bags import at_magnification
+from slidegate.models.batch import Batch
 from slidegate.study.overrides import expand_ablations, flattened
 from slidegate.study.schema import Study
 from tests.support import bags

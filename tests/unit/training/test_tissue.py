@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,17 +8,17 @@ import timm
 import torch
 from PIL import Image
 
-from slidegate.cohorts.manifest import Checksums
-from slidegate.cohorts.patches import list_patches
+from slidegate.backends.ray.session import RayOnDemand
 from slidegate.errors import InputError
 from slidegate.features.sorter import TissueSorter
 from slidegate.features.tissue import TISSUE_FILE, TissueCard
-from slidegate.steps.embed.tissue import pin_backbone, scores_of
+from slidegate.steps.context import open_context
+from slidegate.steps.embed.classifier import tissue_job
+from slidegate.steps.embed.tissue import scores_of
 from slidegate.study.tiles import Tiles
 from slidegate.study.tissue import Tissue
 from slidegate.study.workspace import Workspace
 from slidegate.training.tissue import augmentation
-from slidegate.training.tissue.job import TissueJob
 from slidegate.training.tissue.loop import TissueTrainer, run_job
 from slidegate.training.tissue.pictures import read_patch
 from tests.support.patches import write_patches
@@ -39,9 +40,10 @@ def job(tmp_path_factory):
     tissue = Tissue.model_validate(
         {"patches": {"path": "patches", "mpp": 0.5}, "backbone": start, "training": settings}
     )
-    patches = list_patches(tissue, workspace, Checksums(workspace.folder / "sums"))
-    backbone = pin_backbone(tissue, workspace)
-    job = TissueJob(patches, *backbone, TILES, tissue.training, workspace.folder / "job")
+    with open_context(
+        SimpleNamespace(tissue=tissue, tiles=TILES), workspace, ray=RayOnDemand()
+    ) as context:
+        job, _ = tissue_job(context)
     run_job(job)
     return job
 
@@ -67,7 +69,6 @@ def test_an_interrupted_job_ends_with_the_same_weights(job, tmp_path):
     TissueTrainer(replace(again, settings=job.settings.model_copy(update={"epochs": 2}))).fit()
     run_job(again)
     assert TissueCard.read(again.model) == TissueCard.read(job.model)
-    assert not again.checkpoint.exists()
 
 
 def test_a_patch_is_cut_to_what_a_tile_covers(tmp_path):

@@ -24,7 +24,7 @@ _LOGIN = "Check `token_file`, `token_variable` or `cookie_variable` under `kubef
 
 
 @dataclass(frozen=True)
-class Run:
+class PipelineRun:
     """The state of one run of a pipeline, as the server reports it."""
 
     id: str
@@ -71,7 +71,7 @@ class Server:
 
     def start(
         self, experiment: str, name: str, package: Path, arguments: Mapping[str, object]
-    ) -> Run:
+    ) -> PipelineRun:
         account = self._cluster.service_account
         return _run(
             self._client.run_pipeline(
@@ -79,10 +79,10 @@ class Server:
             )
         )
 
-    def run(self, run_id: str) -> Run:
+    def run(self, run_id: str) -> PipelineRun:
         return _run(self._client.get_run(run_id))
 
-    def newest_run(self, study: str) -> Run | None:
+    def newest_run(self, study: str) -> PipelineRun | None:
         try:
             found = self._client.get_experiment(None, study, self._cluster.namespace)
         except ValueError:
@@ -94,10 +94,10 @@ class Server:
         self._client.terminate_run(run_id)
 
 
-def _run(run: Any) -> Run:
+def _run(run: Any) -> PipelineRun:
     arguments = run.runtime_config and run.runtime_config.parameters
     error = run.error and run.error.message
-    return Run(run.run_id, run.state or "PENDING", arguments or {}, error or "")
+    return PipelineRun(run.run_id, run.state or "PENDING", arguments or {}, error or "")
 
 
 def _login(settings: Kubeflow) -> dict[str, str]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from slidegate.cli.options import AsJson, Cluster, Overrides, StudyPath
+from slidegate.cli.options import AsJson, ClusterOption, Overrides, StudyPath
 
 app = typer.Typer()
 
@@ -31,7 +31,7 @@ def predict(
     context: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Imported features: the lower magnification.")
     ] = None,
-    cluster: Cluster = None,
+    cluster: ClusterOption = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from slidegate.cli.options import AsJson, Cluster, Overrides, Restored, StudyPath
+from slidegate.cli.options import AsJson, ClusterOption, Overrides, Restored, StudyPath
 from slidegate.errors import InputError
 
 app = typer.Typer()
@@ -24,7 +24,7 @@ def promote(
         bool, typer.Option("--force", help="Promote whatever the gate says. It is recorded.")
     ] = False,
     reason: Annotated[str | None, typer.Option(help="Why, with --force.")] = None,
-    cluster: Cluster = None,
+    cluster: ClusterOption = None,
     overrides: Overrides = None,
     restored: Restored = False,
     as_json: AsJson = False,
@@ -56,7 +56,10 @@ def promote(
 
 @app.command()
 def rollback(
-    study: StudyPath, cluster: Cluster = None, overrides: Overrides = None, as_json: AsJson = False
+    study: StudyPath,
+    cluster: ClusterOption = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
 ) -> None:
     """Restore the champion before this one."""
     from slidegate.cli.session import session
@@ -74,7 +77,7 @@ def evaluate(
     model: Annotated[
         str | None, typer.Option(metavar="URI", help="A URI or a folder. Default: the champion.")
     ] = None,
-    cluster: Cluster = None,
+    cluster: ClusterOption = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
@@ -92,7 +95,7 @@ def evaluate(
 def ui(
     study: StudyPath,
     port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
-    cluster: Cluster = None,
+    cluster: ClusterOption = None,
     overrides: Overrides = None,
 ) -> None:
     """Open the MLflow UI on the study's runs and models."""

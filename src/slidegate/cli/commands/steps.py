@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from slidegate.cli.options import AsJson, Cluster, Overrides, Restored, StudyPath
+from slidegate.cli.options import AsJson, ClusterOption, Overrides, Restored, StudyPath
 from slidegate.errors import InputError
 
 app = typer.Typer()
@@ -75,7 +75,7 @@ def compare(
     study: StudyPath,
     overrides: Overrides = None,
     restored: Restored = False,
-    cluster: Cluster = None,
+    cluster: ClusterOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare the variants, and write the report. With --cluster, fetch the newest one."""

@@ -1,0 +1,62 @@
+"""A study that the last release made opens whole."""
+
+import subprocess
+
+import pandas as pd
+import pytest
+
+from tests.support.programs import unavailable
+from tests.support.released import has_release, install_release
+from tests.support.studies import (
+    champion_of,
+    dvc_status,
+    registry,
+    replace_in,
+    runs_of,
+    slidegate,
+    write_study,
+)
+
+
+@pytest.mark.long
+def test_it_keeps_its_runs_versions_and_champion_also_after_clean(tmp_path):
+    if not has_release():
+        unavailable("this checkout lacks the release's commit")
+    release, study = install_release(tmp_path / "release"), tmp_path / "study"
+    write_study(study, tmp_path / "slides")
+    replace_in(study / "study.yaml", "at_least: 0.55", "at_least: 0.55\n  margin: 0.5")
+    slide = min(tmp_path.glob("slides/external/*"))
+    predicting = ["predict", study, slide, "--no-heatmaps", "--out"]
+    for words in (
+        ["run", study],
+        ["run", study, "--set=training.seed=1"],
+        [*predicting, tmp_path / "old"],
+    ):
+        subprocess.run([release, *words], check=True)
+    runs, expected = (
+        {run.info.run_id for run in runs_of(study)},
+        pd.read_csv(tmp_path / "old/predictions.csv"),
+    )
+
+    def check(out):
+        assert {run.info.run_id for run in runs_of(study)} >= runs
+        assert [v.version for v in registry(study).search_model_versions()][-2:] in ([1, 2], [2, 1])
+        assert "from Slidegate 0.1.0" in slidegate(*predicting, out).out
+        found = pd.read_csv(out / "predictions.csv")
+        assert found["idh_mutant"][0] == pytest.approx(expected["idh_mutant"][0], abs=0.05)
+
+    status = slidegate("status", study, "--json").json
+    assert (status["champion"], len(status["sweeps"]), len(status["versions"])) == (2, 2, 2)
+    check(tmp_path / "new")
+    assert slidegate("clean", study, "--json").json["freed"]["trials"]["paths"]
+    check(tmp_path / "cleaned")
+    assert slidegate("rollback", study, "--json").json["version"] == champion_of(study) == 1
+
+    oldest = status["sweeps"][-1]
+    restored = slidegate("restore", study, "--run", oldest["run_id"], "--json").json
+    assert restored["data_version"] == oldest["data_version"]
+    slidegate("train", study, "--restored")
+    gate = slidegate("run", study, "--json").json["gate"]
+    assert (gate["challenged"], gate["champion"]) == (1, 3)
+    assert dvc_status(study) == {}
+    assert slidegate("rollback", study, "--json").json["version"] == 1

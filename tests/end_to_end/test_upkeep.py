@@ -1,0 +1,94 @@
+"""`status`, `clean` and `restore`, and the results that the Python API reads."""
+
+import shutil
+
+import h5py
+import pytest
+import safetensors.torch
+from sklearn.metrics import roc_auc_score
+
+from slidegate.api import open_study
+from slidegate.errors import InputError
+from slidegate.steps.context import open_context
+from slidegate.steps.sweep.ensembles import plan_sweep
+from slidegate.study.workspace import Workspace
+from tests.support.studies import dvc_status, replace_in, slidegate
+
+QUICK = ["model.name=logistic", "training.epochs=1"]
+
+
+def test_status_gives_the_ids_that_promote_and_restore_take(first_run):
+    printed = slidegate("status", first_run.study, training__seed=1).out
+    assert printed.count(first_run.result["sweep"]["run_id"]) == 2
+    assert "changed: the settings of full" in printed
+    assert "The champion is version 1." in printed
+
+
+def test_a_dry_run_tells_of_labels_that_would_stop_the_run(study):
+    replace_in(study / "internal.csv", "002-A,Mutant", "002-A,Mutnat")
+    plan = open_study(study).plan()
+    assert (plan.steps[-1].step, plan.exit_code) == ("validate", 2)
+    with pytest.raises(InputError, match="Nothing was freed"):
+        open_study(study).clean()
+
+
+def test_results_are_frames_and_never_those_of_other_settings(first_run):
+    study = open_study(first_run.study)
+    assert study.labels().groupby("cohort")["patient_id"].nunique().tolist() == [32, 40]
+    assert study.splits()["part"].value_counts()["test"] == 8
+    first = study.bags().iloc[0]
+    with h5py.File(first["path"]) as bag:
+        assert len(bag["features"]) == first["tiles"]
+    external = study.predictions().query("cohort == 'external'")
+    area = roc_auc_score(external["true_codel"] == "codeleted", external["codel_codeleted"])
+    row = "cohort == 'external' and level == 'patient' and output == 'codel' and metric == 'auroc'"
+    assert study.metrics().query(row)["value"].iloc[0] == pytest.approx(area)
+    assert study.verdict().rules[0].estimate == pytest.approx(area)
+    assert len(study.predictions("slide").query("cohort == 'external'")) == 36
+    with pytest.raises(InputError, match="'train' is out of date"):
+        open_study(first_run.study, "training.seed=1").verdict()
+
+
+def test_calibration_is_part_of_a_models_identity(study):
+    with open_context(open_study(study).settings, Workspace.at(study)) as context:
+        ensemble = plan_sweep(context)["full"]
+        before, path = ensemble.model_key, ensemble.trials[0].weights
+        state = safetensors.torch.load(path.read_bytes())
+        state[next(key for key in state if "calibration" in key and key.endswith("shift"))] += 1
+        path.write_bytes(safetensors.torch.save(state))
+        assert ensemble.model_key != before
+
+
+def test_clean_frees_what_no_setting_and_no_version_needs(study, ray_address):
+    needed = {*study.glob("trials/*"), *study.glob("data/features/*")}
+    tried = open_study(study, *QUICK, "tiles.limit=1")
+    tried.step("train")
+    first, second = study.glob("mlartifacts/models/*/artifacts/artifacts/model/encoder.safetensors")
+    assert first.samefile(second)
+    (left := study / "data/.0123456789ab.tmp.csv").touch()
+
+    kept = tried.clean(dry_run=True).freed
+    assert [kind for kind, freed in kept.items() if freed.paths] == ["temporary files"]
+    assert left.exists()
+    (study / "reports/sweep.json").unlink()
+    freed = slidegate("clean", study, "--json").json["freed"]
+    assert [len(kind["paths"]) for kind in freed.values()] == [1, 1, 1, 1, 0]
+    assert freed["unregistered models"]["bytes"] < 10**7, "Its encoder is still in use."
+    assert {*study.glob("trials/*"), *study.glob("data/features/*")} == needed
+    assert len(list(study.glob("mlartifacts/models/*"))) == 1
+    assert not left.exists()
+    result = open_study(study).run()
+    assert (result.sweep.trained, result.gate.champion) == (0, 1)
+
+
+def test_restored_data_outlasts_other_commands_and_the_caches(first_run, study):
+    replace_in(study / "internal.csv", "003-A,Mutant,non-codel,0", "003-A,Mutant,non-codel,-2")
+    today = open_study(study)
+    then = today.restore(first_run.result["sweep"]["run_id"])
+    assert today.step("split").data_version != first_run.result["sweep"]["data_version"]
+    shutil.rmtree(study / ".slidegate")
+    sweep = then.step("train")
+    assert (sweep.run_id, sweep.trained) == (first_run.result["sweep"]["run_id"], 0)
+    assert (then.labels() != today.labels()).loc[:, "cdkn"].sum() == 1
+    today.step("embed")
+    assert dvc_status(study) == {}
