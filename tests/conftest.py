@@ -6,7 +6,7 @@ from hypothesis import settings
 from slidegate.runtime.privacy import stay_private
 
 stay_private()
-# A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
+# A shell starts background jobs with Ctrl-C ignored, which the commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # Two test processes share two cores.
 os.environ["OMP_NUM_THREADS"] = "1"

@@ -12,7 +12,7 @@ from kfp.compiler import Compiler
 from slidegate.backends.kuberay.spec import HOME, USER
 from slidegate.features.recipes import pin_encoder
 from slidegate.runtime.files import code_version
-from slidegate.steps.table import STEPS
+from slidegate.steps import table
 from slidegate_pipelines.study import study_pipeline
 from tests.support.programs import program
 from tests.support.studies import write_study
@@ -81,7 +81,7 @@ def test_the_compiled_components_take_a_study_through_the_gate(inside, tmp_path)
     pin_encoder("resnet18")
     options = [f"--volume={tmp_path}:{tmp_path}", f"--volume={HF_HUB_CACHE}:/weights:ro"]
     options += ["--env=HF_HUB_CACHE=/weights", "--env=HF_HUB_OFFLINE=1"]
-    Compiler().compile(study_pipeline(list(STEPS.values())), str(tmp_path / "pipeline.yaml"))
+    Compiler().compile(study_pipeline(list(table.STEPS.values())), str(tmp_path / "pipeline.yaml"))
     pipeline = next(yaml.safe_load_all((tmp_path / "pipeline.yaml").read_text()))
 
     for step in STEPS:

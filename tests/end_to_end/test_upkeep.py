@@ -90,5 +90,6 @@ def test_restored_data_outlasts_other_commands_and_the_caches(first_run, study):
     sweep = then.step("train")
     assert (sweep.run_id, sweep.trained) == (first_run.result["sweep"]["run_id"], 0)
     assert (then.labels() != today.labels()).loc[:, "cdkn"].sum() == 1
+    today.step("split")
     today.step("embed")
     assert dvc_status(study) == {}

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -92,7 +93,14 @@ def _connect(address: str | None, stack: ExitStack) -> None:
     options: dict[str, Any] = {"address": address or "local", "logging_level": logging.WARNING}
     inherited = {}
     if address is None:
+        from ray._raylet import AuthenticationTokenLoader
+
         folder, home = stack.enter_context(_watched_folder())
+        # The token keeps the machine's other users out. Ray would remember an earlier instance's.
+        login = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+        stack.enter_context(environment(login))
+        AuthenticationTokenLoader.instance().reset_cache()
         inherited = {
             "HOME": str(home),
             "RAY_worker_niceness": "0",  # At Ray's usual priority, any program starves the workers.
