@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 import torch
 
 ANYWHERE = """\
+-m benchmarks.release
 -m benchmarks.pipeline commands
 -m benchmarks.pipeline lmp1
 -m benchmarks.pipeline rows
