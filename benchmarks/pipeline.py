@@ -16,10 +16,9 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import h5py
-import numpy as np
 import pandas as pd
-import yaml
+
+from tests.support.studies import imported_study
 
 STUDY = """\
 name: glioma-regions
@@ -77,24 +76,7 @@ def lmp1(study: Path) -> None:
 
 
 def imported(study: Path, sizes: dict[str, int], **settings: object) -> None:
-    """Each patient has two slides of eight tiles, in which the label shows."""
-    random, cohorts = np.random.default_rng(0), {}
-    for role, size in sizes.items():
-        (study / role).mkdir(parents=True)
-        table = pd.DataFrame({"slide": [f"{role}-{n}" for n in range(size)]})
-        table["patient"] = [f"{role}-patient-{n // 2}" for n in range(size)]
-        table["hospital"] = [f"{role} {n // 4 % 20}" for n in range(size)]
-        table["lmp1"] = np.arange(size) // 2 % 2
-        table.to_csv(study / f"{role}.csv", index=False)
-        for name, label in zip(table["slide"], table["lmp1"], strict=True):
-            with h5py.File(study / role / f"{name}.h5", "w") as file:
-                file["features"] = random.normal(label / 12, size=(8, 64)).astype(np.float32)
-        features = {"path": role, "encoder": "random", "tile_um": 112}
-        cohorts[role] = {"role": role, "table": f"{role}.csv", "features": features}
-    settings |= {"name": "large", "labels": "lmp1", "cohorts": cohorts}
-    settings |= {"model": {"name": "abmil", "width": 32}}
-    settings["gate"] = [{"cohort": "external", "task": "lmp1", "metric": "auroc", "at_least": 0.6}]
-    (study / "study.yaml").write_text(yaml.safe_dump(settings))
+    imported_study(study, sizes, **settings)
     timed("first run", "run", study)
     timed("second run", "run", study)
 

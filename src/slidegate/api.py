@@ -29,7 +29,7 @@ from slidegate.runtime.progress import SILENT
 from slidegate.slides.units import Integers
 from slidegate.steps import frames, outcomes
 from slidegate.steps.context import Context, claimed, open_context
-from slidegate.steps.data.dvc_versions import restore
+from slidegate.steps.data.dvc_versions import restore, restored_key
 from slidegate.steps.embed.feature_sets import feature_sets
 from slidegate.steps.preview import Plan, current, plan_run
 from slidegate.steps.release.results import Evaluation, GateResult, Promotion
@@ -111,7 +111,8 @@ class Study:
     """A study's folder, with its settings as they were when it was opened."""
 
     def __init__(self, location: Location, overrides: Iterable[str] = ()) -> None:
-        self._workspace, self._restored = Workspace.at(fspath(location)), False
+        self._workspace = Workspace.at(fspath(location))
+        self._restored_as: str | None = None
         self.folder: Path = self._workspace.folder
         self.settings = load_study(self._workspace.study_file, list(overrides))
 
@@ -127,11 +128,13 @@ class Study:
 
     def plan(self) -> Plan:
         """Return what `run` would redo in each step, and why. Nothing is changed."""
+        self._require_todays_data("plan")
         with _contained():
             return plan_run(self.settings, self._workspace)
 
     def status(self) -> Status:
         """Return that plan, with the sweeps, the versions, the champion and the use of the disk."""
+        self._require_todays_data("status")
         with _contained():
             return status(self.settings, self._workspace)
 
@@ -186,6 +189,7 @@ class Study:
 
     def evaluate(self, model: Location | None = None) -> Evaluation:
         """Score a frozen model, by default the champion, on the study's cohorts."""
+        self._require_todays_data("evaluate")
         with self._working() as context:
             from slidegate.steps.release.evaluate import evaluate
 
@@ -193,16 +197,17 @@ class Study:
 
     def restore(self, run_id: str) -> "Study":
         """Bring back a run's data version. Returns the study as `--restored` sees it."""
+        restored = copy.copy(self)
         with self._working() as context:
             restore(run_id, context)
-        restored = copy.copy(self)
-        restored._restored = True
+            restored._restored_as = restored_key(self._workspace)
         return restored
 
     def fetch(
         self, *, cohort: str | None = None, limit: int | None = None, dry_run: bool = False
     ) -> Downloads:
         """Download the slides that the tables list, and the tissue patches."""
+        self._require_todays_data("fetch")
         from slidegate.steps.data.fetch import fetch
 
         with self._working() as context:
@@ -210,6 +215,7 @@ class Study:
 
     def clean(self, *, dry_run: bool = False) -> "Cleaning":
         """Free what no current setting and no registered version needs."""
+        self._require_todays_data("clean")
         with _contained(), nullcontext() if dry_run else claimed(self.settings, self._workspace):
             from slidegate.steps.clean import clean
 
@@ -253,6 +259,20 @@ class Study:
         if features.extraction is None or features.weights is None:
             raise InputError(f"'{self.settings.name}' imports its features, so it embeds nothing.")
         return Extractor(features.extraction, features.weights)
+
+    @property
+    def _restored(self) -> bool:
+        if self._restored_as not in (None, restored_key(self._workspace)):
+            raise InputError(
+                "Another data version has been restored since. Restore this one again."
+            )
+        return self._restored_as is not None
+
+    def _require_todays_data(self, call: str) -> None:
+        if self._restored_as:
+            raise InputError(
+                f"`{call}` reads today's tables. Call it on the study that you opened."
+            )
 
     @contextmanager
     def _working(self) -> Iterator[Context]:

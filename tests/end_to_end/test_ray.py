@@ -6,11 +6,12 @@ import sys
 import pytest
 
 TWICE = """
-import os
+import os, ray
 from slidegate.backends.ray.session import ray_cluster
 before = dict(os.environ)
 for _ in range(2):
     with ray_cluster() as cluster:
+        assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
         assert os.environ["HOME"] == before["HOME"], "MLflow looks for its login there."
         ((_, home),) = cluster.spread(os.getenv, ["HOME"], at_once=1)
         assert os.path.exists(f"{home}/ray_bootstrap_config.yaml")

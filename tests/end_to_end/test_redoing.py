@@ -114,11 +114,15 @@ def test_damaged_results_are_made_again(first_run, study, ray_address):
     (trial / "result.json").write_text("")
     assert "result.json" in json.dumps(open_study(study).plan().model_dump())
     (trial / "weights.safetensors").unlink()
+    (member,) = study.glob("mlartifacts/models/*/artifacts/artifacts/model/member-0.safetensors")
+    weights = member.read_bytes()
+    member.write_bytes(weights[:100])
     bag = min(study.glob("data/features/*/*.h5"))
     bag.write_bytes(bag.read_bytes()[:2000])
     result = open_study(study).run()
     assert [state.makes.get("bags") for state in result.steps if state.step == "embed"] == [
         [bag.stem]
     ]
+    assert member.read_bytes() == weights
     assert (result.sweep.trained, result.gate.version) == (1, 1)
     assert {path.name: path.read_bytes() for path in trial.glob("*.csv")} == original

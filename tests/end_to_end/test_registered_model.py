@@ -164,9 +164,7 @@ def test_a_server_scores_slides_under_its_root_and_no_others(first_run, slides, 
     assert "Traceback" not in refusal.text
 
 
-def test_the_examples_of_the_python_page_run(
-    first_run, study, study, slides, tmp_path, monkeypatch
-):
+def test_the_examples_of_the_python_page_run(first_run, study, slides, tmp_path, monkeypatch):
     study.rename(tmp_path / "glioma")
     (tmp_path / "new-slides").mkdir()
     shutil.copy(slides[0], tmp_path / "new-slides/a.svs")

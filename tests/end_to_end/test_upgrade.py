@@ -48,7 +48,9 @@ def test_it_keeps_its_runs_versions_and_champion_also_after_clean(tmp_path):
     status = slidegate("status", study, "--json").json
     assert (status["champion"], len(status["sweeps"]), len(status["versions"])) == (2, 2, 2)
     check(tmp_path / "new")
-    assert slidegate("clean", study, "--json").json["freed"]["trials"]["paths"]
+    slidegate("embed", study)
+    freed = slidegate("clean", study, "--json").json["freed"]
+    assert (len(freed["trials"]["paths"]), len(freed["feature sets"]["paths"])) == (2, 1)
     check(tmp_path / "cleaned")
     assert slidegate("rollback", study, "--json").json["version"] == champion_of(study) == 1
 

@@ -3,6 +3,7 @@
 import shutil
 
 import h5py
+import numpy as np
 import pytest
 import safetensors.torch
 from sklearn.metrics import roc_auc_score
@@ -12,7 +13,7 @@ from slidegate.errors import InputError
 from slidegate.steps.context import open_context
 from slidegate.steps.sweep.ensembles import plan_sweep
 from slidegate.study.workspace import Workspace
-from tests.support.studies import dvc_status, replace_in, slidegate
+from tests.support.studies import dvc_status, imported_study, replace_in, slidegate
 
 QUICK = ["model.name=logistic", "training.epochs=1"]
 
@@ -28,8 +29,8 @@ def test_a_dry_run_tells_of_labels_that_would_stop_the_run(study):
     replace_in(study / "internal.csv", "002-A,Mutant", "002-A,Mutnat")
     plan = open_study(study).plan()
     assert (plan.steps[-1].step, plan.exit_code) == ("validate", 2)
-    with pytest.raises(InputError, match="Nothing was freed"):
-        open_study(study).clean()
+    assert "so all stay" in open_study(study).clean().note
+    assert list(study.glob("trials/*"))
 
 
 def test_results_are_frames_and_never_those_of_other_settings(first_run):
@@ -90,6 +91,22 @@ def test_restored_data_outlasts_other_commands_and_the_caches(first_run, study):
     sweep = then.step("train")
     assert (sweep.run_id, sweep.trained) == (first_run.result["sweep"]["run_id"], 0)
     assert (then.labels() != today.labels()).loc[:, "cdkn"].sum() == 1
+    with pytest.raises(InputError, match="reads today's tables"):
+        then.clean()
     today.step("split")
     today.step("embed")
     assert dvc_status(study) == {}
+
+
+def test_slides_that_stay_unusable_do_not_make_the_trials_look_outdated(tmp_path, ray_address):
+    imported_study(tmp_path, {"internal": 80, "external": 40}, training={"epochs": 1})
+    (tmp_path / "internal/internal-0.h5").write_bytes(b"cut short")
+    (tmp_path / "internal/internal-2.h5").write_bytes(b"cut short too")
+    with h5py.File(tmp_path / "internal/internal-4.h5", "w") as empty:
+        empty["features"] = np.zeros((0, 64), np.float32)
+    study = open_study(tmp_path)
+    study.step("compare")
+    due = {state.step: state.makes for state in study.plan().steps if state.is_due}
+    assert due == {"embed": {"bags": ["internal-0", "internal-2"]}, "gate": {}, "promote": {}}
+    result = study.clean()
+    assert (result.note, result.freed["trials"].paths) == ("", [])

@@ -10,7 +10,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import h5py
 import mlflow
+import numpy as np
+import pandas as pd
 import psutil
 import pytest
 import yaml
@@ -151,3 +154,24 @@ def dvc_status(study):
     words = [Path(sys.executable).with_name("dvc"), "status", "--json"]
     stages = json.loads(subprocess.check_output(words, cwd=study, env=os.environ | tools))
     return {name: changes for name, changes in stages.items() if changes != ["always changed"]}
+
+
+def imported_study(study, sizes, **settings):
+    """Each patient has two slides of eight tiles, in which the label shows."""
+    random, cohorts = np.random.default_rng(0), {}
+    for role, size in sizes.items():
+        (study / role).mkdir(parents=True)
+        table = pd.DataFrame({"slide": [f"{role}-{n}" for n in range(size)]})
+        table["patient"] = [f"{role}-patient-{n // 2}" for n in range(size)]
+        table["hospital"] = [f"{role} {n // 4 % 20}" for n in range(size)]
+        table["lmp1"] = np.arange(size) // 2 % 2
+        table.to_csv(study / f"{role}.csv", index=False)
+        for name, label in zip(table["slide"], table["lmp1"], strict=True):
+            with h5py.File(study / role / f"{name}.h5", "w") as file:
+                file["features"] = random.normal(label / 12, size=(8, 64)).astype(np.float32)
+        features = {"path": role, "encoder": "random", "tile_um": 112}
+        cohorts[role] = {"role": role, "table": f"{role}.csv", "features": features}
+    settings |= {"name": "large", "labels": "lmp1", "cohorts": cohorts}
+    settings |= {"model": {"name": "abmil", "width": 32}}
+    settings["gate"] = [{"cohort": "external", "task": "lmp1", "metric": "auroc", "at_least": 0.6}]
+    (study / "study.yaml").write_text(yaml.safe_dump(settings))

@@ -75,17 +75,31 @@ def fetch_packaged(uri: str, scratch: Path) -> Path:
     if ":/" not in uri:
         raise InputError(f"There is no model at {uri}. Give a folder, or models:/NAME/VERSION.")
     import mlflow
-    from mlflow.store.artifact.models_artifact_repo import ModelsArtifactRepository as Models
     from mlflow.utils.file_utils import local_file_uri_to_path
 
-    try:
-        stored = uri
-        while stored.startswith("models:"):
-            stored = Models.get_underlying_uri(stored)
-        if stored.startswith(("file:", "/")):
-            return packaged_in(Path(local_file_uri_to_path(stored)))
+    if (stored := stored_at(uri)).startswith(("file:", "/")):
+        return packaged_in(Path(local_file_uri_to_path(stored)))
+    with _fetching(uri):
         return packaged_in(Path(mlflow.artifacts.download_artifacts(uri, dst_path=scratch)))
-    except mlflow.MlflowException as error:
+
+
+def stored_at(uri: str) -> str:
+    """Follow a model's alias or version to the address of its files."""
+    from mlflow.store.artifact.models_artifact_repo import ModelsArtifactRepository as Models
+
+    with _fetching(uri):
+        while uri.startswith("models:"):
+            uri = Models.get_underlying_uri(uri)
+    return uri
+
+
+@contextmanager
+def _fetching(uri: str) -> Iterator[None]:
+    from mlflow import MlflowException
+
+    try:
+        yield
+    except MlflowException as error:
         if error.error_code in NOT_FOUND:
             raise InputError(f"There is no model at {uri}: {error.message}") from error
         raise SlidegateError(f"The model at {uri} cannot be fetched: {error.message}") from error

@@ -89,10 +89,11 @@ def session(
     *,
     access: Access = "exclusive",
     cluster: Path | None = None,
+    restored: bool = False,
 ) -> Iterator[Session]:
     """With a cluster file, the study's runs and models are on that cluster's MLflow."""
     workspace, overrides = Workspace.at(path), list(overrides or [])
-    invocation = Invocation(workspace.folder, overrides, cluster)
+    invocation = Invocation(workspace.folder, overrides, cluster, restored)
     with reporting_failures(as_json, workspace), ExitStack() as stack:
         settings = load_cluster(cluster) if cluster else None
         if settings:

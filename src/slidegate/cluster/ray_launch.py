@@ -8,6 +8,7 @@ from slidegate.cluster import ray_driver, relay, shared_stores
 from slidegate.cluster.submission import Submission
 from slidegate.runtime.privacy import SWITCHES
 from slidegate.steps.context import Context
+from slidegate.steps.embed.feature_sets import distinct_sets
 from slidegate.steps.table import STEPS, Step
 from slidegate.study.cluster import Cluster
 
@@ -38,8 +39,16 @@ def _has_work_for_ray(step: Step, context: Context) -> bool:
     """Also fetches the networks' weights, so that a gated one fails before a GPU is asked for."""
     if step is STEPS["embed"] and context.study.imports_features:
         return False
-    steps = [step, STEPS["compare"]] if step is STEPS["train"] else [step]  # Its job scores too.
-    return any(names for each in steps for names in each.demand(context).lacking.values())
+    if step is not STEPS["train"]:
+        return any(step.demand(context).lacking.values())
+    # Its job also scores the trials, and embeds for a champion that reads other bags.
+    tracked, ours = context.tracked(), {features.key for features in distinct_sets(context)}
+    rivals = [tracked.sweep(version.run_id) for version in tracked.champions()[:2]]
+    lacking = [
+        *step.demand(context).lacking.values(),
+        *STEPS["compare"].demand(context).lacking.values(),
+    ]
+    return any(lacking) or any(not run or run.tags.get("features") not in ours for run in rivals)
 
 
 def _run_job(step: Step, context: Context, cluster: Cluster) -> None:

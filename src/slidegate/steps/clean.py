@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from slidegate.backends.mlflow.location import has_store
+from slidegate.backends.mlflow.location import has_store, tracking_uri
 from slidegate.backends.mlflow.store import Store, open_store
 from slidegate.backends.mlflow.tracked import MODEL_KEY, Tracked
 from slidegate.errors import InputError
+from slidegate.features.store import OK
 from slidegate.inference.card import Card
 from slidegate.runtime.display import EVENTS_PREFIX
 from slidegate.runtime.files import TEMPORARY_NAMES, remove
@@ -14,7 +15,7 @@ from slidegate.steps.context import Context
 from slidegate.steps.data.sources import slide_cache
 from slidegate.steps.embed.classifier import tissue_job
 from slidegate.steps.embed.feature_sets import distinct_sets, imported_set
-from slidegate.steps.preview import plan_in, previewed
+from slidegate.steps.preview import hoped_for, plan_in, previewed
 from slidegate.steps.release.frozen import fetched
 from slidegate.steps.results import Sweep
 from slidegate.steps.status import files_under
@@ -35,6 +36,8 @@ class Cleaning(Section):
     dry_run: bool
     freed: dict[str, Freed]
     """By kind: trials, feature sets, unregistered models, and temporary files."""
+    note: str = ""
+    """Why only temporary files were freed, if that is so."""
 
 
 def clean(
@@ -44,27 +47,27 @@ def clean(
 
     `in_use` is a temporary file of the caller's own.
     """
+    if not dry_run:
+        tracking_uri(study, workspace)  # Brings MLflow's paths up to date, if the study was moved.
+    spare: dict[str, list[Path]] = {"trials": [], "feature sets": []}
+    models: dict[str, Path] = {}
     with previewed(study, workspace) as context:
-        needed, tracked, preview = (
-            _needed_by_settings(context),
-            context.tracked(),
-            context.workspace,
-        )
-        models: dict[str, Path] = {}
-        if has_store(study, preview):
-            with open_store(study, preview) as store:
-                needed |= _needed_by_versions(tracked, store, context)
-                models = _unregistered_models(tracked, store, context)
-    trials = [
-        *_own_folders(workspace.trials, _KEY),
-        *_own_folders(workspace.trials, f"tissue-{_KEY}"),
-    ]
-    spare = {
-        "trials": [folder for folder in trials if folder.name not in needed],
-        "feature sets": [f for f in _own_folders(workspace.features, _KEY) if f.name not in needed],
-        "unregistered models": list(models.values()),
-        "temporary files": [path for path in _temporary_files(workspace) if path != in_use],
-    }
+        try:
+            needed = _needed_by_settings(context)
+            if has_store(study, context.workspace):
+                with open_store(study, context.workspace) as store:
+                    needed |= _needed_by_versions(context.tracked(), store, context)
+                    models = _unregistered_models(context.tracked(), store, context)
+        except InputError as doubt:
+            note = f"It is not clear which trials, bags and models are needed, so all stay. {doubt}"
+        else:
+            note = ""
+            patterns = {workspace.trials: [_KEY, f"tissue-{_KEY}"], workspace.features: [_KEY]}
+            for kind, (parent, names) in zip(spare, patterns.items(), strict=True):
+                folders = [folder for name in names for folder in _own_folders(parent, name)]
+                spare[kind] = [folder for folder in folders if folder.name not in needed]
+    spare["unregistered models"] = list(models.values())
+    spare["temporary files"] = [path for path in _temporary_files(workspace) if path != in_use]
     cache = slide_cache(workspace.state, study.compute)
     listed = spare | {"slides copied from S3": _own_folders(cache.folder, f"{_KEY}-*")}
     freed = {kind: Freed(paths=paths, bytes=_bytes_freed(paths)) for kind, paths in listed.items()}
@@ -78,16 +81,23 @@ def clean(
                 remove(path)
         if listed["slides copied from S3"]:
             cache.empty()
-    return Cleaning(dry_run=dry_run, freed=freed)
+    return Cleaning(dry_run=dry_run, freed=freed, note=note)
 
 
 def _needed_by_settings(context: Context) -> set[str]:
     """The names of the folders that a run would use."""
     plan = plan_in(context)
     is_sure = all(state.certain for state in plan.steps if state.step != "promote")
-    if plan.error or plan.unread_files or not is_sure:
-        cause = plan.error or "Run `slidegate embed` first."
-        raise InputError(f"Nothing was freed, since it is not clear what the study needs. {cause}")
+    if plan.error:
+        raise InputError(plan.error)
+    # A slide that then fails would make other trials the current ones.
+    hoped = (
+        (entry for s in distinct_sets(context) for entry in hoped_for(s, context).values())
+        if is_sure
+        else ()
+    )
+    if plan.unread_files or not is_sure or any(entry.status == OK for entry in hoped):
+        raise InputError("Run `slidegate embed` first.")
     needed = {features.key for features in distinct_sets(context)}
     needed |= {trial.key for trial in trials_of(plan_sweep(context))}
     if context.study.tissue and not context.study.tissue.model:

@@ -4,12 +4,14 @@ A step runs if, and only if, its demand is not met. `run`, `status`, `run --dry-
 all ask here. Nothing in this module writes to the study.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from slidegate.backends.mlflow.location import has_store
+from slidegate.backends.mlflow.location import artifacts_of, has_store, model_folder
 from slidegate.backends.mlflow.tracked import MODEL_KEY
+from slidegate.backends.pyfunc import stored_at
 from slidegate.cohorts.tables import load_csv
 from slidegate.features.store import SETTINGS_FILE
 from slidegate.runtime.files import files_in, key_of
@@ -24,6 +26,7 @@ from slidegate.steps.release.standing import rival_of, verdict_tags
 from slidegate.steps.results import Sweep
 from slidegate.steps.sweep.attempts import models_scored
 from slidegate.steps.sweep.ensembles import plan_sweep, trials_of
+from slidegate.steps.sweep.model_files import model_faults
 from slidegate.steps.sweep.scores import lacking_scores
 
 
@@ -67,8 +70,12 @@ def tissue(context: Context) -> Demand:
     if ":/" not in model:
         files = files_in(workspace.locate(model))
         inputs["the classifier"] = key_of(list(map(context.checksums.of_file, files)))
-    may_move = ":/" in model and not model.rpartition("/")[2].isdigit()
-    return Demand(inputs, outputs, reasons=[f"{model} may name another version now"] * may_move)
+    elif not re.fullmatch(r"models:/(m-\w+|.+/\d+)", model):  # An alias can move.
+        from slidegate.backends.mlflow.store import open_store
+
+        with open_store(study, workspace):
+            inputs["the classifier"] = key_of(stored_at(model))
+    return Demand(inputs, outputs)
 
 
 def embed(context: Context) -> Demand:
@@ -112,6 +119,8 @@ def train(context: Context) -> Demand:
         run = context.tracked().sweep(sweep.run_id)
         if run is None or run.deleted:
             reasons.append("the sweep is no longer in MLflow")
+        folder = model_folder(artifacts_of(context.study, workspace), sweep.model_uri)
+        reasons += model_faults(folder, context.checksums.of_file)
         if any(ensembles[n].model_key != key for n, key in sweep.models.items() if n in ensembles):
             reasons.append("its trials are not those of the last sweep")
     names = [trial.name for trial in trials if trial.name in lacking.values()]

@@ -29,6 +29,7 @@ _LOOP = [
     *(f"training/{name}.py" for name in ("process_group", "replay", "running", "scoring")),
     "evaluation/metrics.py",  # Validation chooses the epoch.
 ]
+_FROZEN_CODE = ("models", "inference", "training/scoring.py")
 # The other keys of a task only say how tables spell it.
 _LEARNT_OF_A_TASK = {"classes", "role", "rules", "weight", "blocks"}
 PATCH_COLUMNS = ["checksum", "class", "mpp", "part"]
@@ -147,7 +148,7 @@ def scores(model: Model, slides: pd.DataFrame) -> Inputs:
 
 def frozen_scores(model_files: Sequence[str], feature_set: str, slides: pd.DataFrame) -> Inputs:
     """The scores of a packaged model, given by its files' checksums. It runs on today's code."""
-    code = code_version("models", "inference", "training/scoring.py")
+    code = code_version(*_FROZEN_CODE)
     return {"model": key_of(model_files, code), "bags": key_of(feature_set, _bags(None, slides))}
 
 
@@ -197,7 +198,7 @@ def verdict(
     return {
         **comparison(study, workspace, sweep),
         "the rules": rules(study),
-        "the champion": key_of(rival),
+        "the champion": key_of(rival, rival and code_version(*_FROZEN_CODE)),
         "the earlier attempts": key_of(attempts),
         "the code": code_version("evaluation", "reports", "steps/sweep", "steps/release"),
     }

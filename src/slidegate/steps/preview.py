@@ -7,19 +7,19 @@ study's. Of the others, only the demand is asked for.
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from slidegate.backends.ray.session import RayOnDemand
 from slidegate.cohorts.manifest import Checksums
-from slidegate.cohorts.tables import save_csv
+from slidegate.cohorts.tables import load_csv, save_csv
 from slidegate.errors import AuditError, InputError, SlidegateError, listing
 from slidegate.features.recipes import NotCachedError
 from slidegate.features.store import OK, Entry
 from slidegate.runtime.progress import SILENT
 from slidegate.steps.context import Context
 from slidegate.steps.data.dvc_versions import VERSIONED, use_restored
-from slidegate.steps.embed.feature_sets import distinct_sets
+from slidegate.steps.embed.feature_sets import FeatureSet, distinct_sets
 from slidegate.steps.embed.index import index_of
 from slidegate.steps.embed.slide_jobs import entries_of, slide_jobs
 from slidegate.steps.results import AuditResult, StepState
@@ -127,17 +127,46 @@ def _foreseen(step: Step, earlier: dict[str, StepState], context: Context) -> St
     return state
 
 
-def _assume_embedded(context: Context) -> None:
-    """Write the feature index as it will be if every slide that lacks a bag gives one."""
-    study, workspace, jobs = context.study, context.workspace, slide_jobs(context)
-    hoped = {
+def hoped_for(features: FeatureSet, context: Context) -> dict[str, Entry]:
+    """The entries that the slides without one are expected to get.
+
+    A slide that was unreadable last time is tried again, but is expected to stay so.
+    """
+    jobs, real = slide_jobs(context), Workspace(context.workspace.original or Path())
+    stored, failed = entries_of(features, jobs, context.study), set()
+    with suppress(FileNotFoundError, ValueError, KeyError):
+        index = load_csv(real.feature_index)
+        rows = index[(index["features"] == features.key) & (index["status"] == "unreadable")]
+        failed = set(zip(rows["slide_id"], rows["input_key"], strict=True))
+    return {
         job.slide_id: Entry.model_construct(
-            slide_id=job.slide_id, status=OK, slide_checksum=job.checksum, input_key=job.input_key
+            slide_id=job.slide_id,
+            status="unreadable" if (job.slide_id, job.input_key) in failed else OK,
+            slide_checksum=job.checksum,
+            input_key=job.input_key,
         )
         for job in jobs
+        if job.slide_id not in stored
     }
-    entries = {s: hoped | entries_of(s, jobs, study) for s in distinct_sets(context)}
-    save_csv(index_of(entries, list(study.cohorts), workspace), workspace.feature_index)
+
+
+def _assume_embedded(context: Context) -> None:
+    """Write the feature index as it is expected to be, unless that is as it stands."""
+    study, workspace, jobs = context.study, context.workspace, slide_jobs(context)
+    entries = {
+        s: entries_of(s, jobs, study) | hoped_for(s, context) for s in distinct_sets(context)
+    }
+    index, decisive = (
+        index_of(entries, list(study.cohorts), workspace),
+        ["features", "slide_id", "status", "input_key"],
+    )
+    with suppress(FileNotFoundError, ValueError, KeyError):
+        if (
+            load_csv(workspace.feature_index)[decisive].to_numpy().tolist()
+            == index[decisive].to_numpy().tolist()
+        ):
+            return
+    save_csv(index, workspace.feature_index)
 
 
 def _described(failure: SlidegateError, preview: Workspace) -> str:

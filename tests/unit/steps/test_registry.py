@@ -25,6 +25,11 @@ STUDY = Study.model_validate(
 )
 
 
+def empty_model(_, target):
+    for name in ("MLmodel", "artifacts/model.json"):
+        write_text(target / name, "")
+
+
 class Lab:
     def __init__(self, workspace, store):
         self.workspace, self.store, self.registry = workspace, store, store.registry
@@ -44,9 +49,7 @@ class Lab:
         card = self.workspace.folder / MODEL_CARD
         card.write_text(f"# Card\n\n## Verdict: {verdict}\n\n## Data\n\nTables.")
         self.store.log_files(run, [card])
-        model = self.store.log_model(
-            run, card, lambda card, target: write_text(target / card.name, "")
-        )
+        model = self.store.log_model(run, card, empty_model)
         self.store.set_tags(run, {"model_uri": model})
         if verdict == "pass":
             steps.record_version(self.store, run)
@@ -121,6 +124,13 @@ def test_another_studys_run_cannot_be_forced_in(lab):
         run = Lab(lab.workspace, other).judged()
     with pytest.raises(InputError, match="is not a sweep of 's'"):
         lab.promote(run_id=run, reason="Why not")
+
+
+def test_a_model_whose_files_are_gone_is_not_promoted(lab):
+    uri = lab.store.get_run(lab.judged()).tags["model_uri"]
+    shutil.rmtree(lab.store.local_folder(uri) / "artifacts/artifacts")
+    with pytest.raises(InputError, match="its files are gone"):
+        lab.promote(reason="Even so.")
 
 
 def test_rollback_walks_back_through_the_champions(lab):

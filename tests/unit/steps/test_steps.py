@@ -22,7 +22,9 @@ from tests.support.slides import tissue, write_dicom
 
 
 def jobs_of(sizes):
-    return [SimpleNamespace(slide_id=str(n), size=size) for n, size in enumerate(sizes)]
+    return [
+        SimpleNamespace(slide_id=str(n), size=size, input_key="") for n, size in enumerate(sizes)
+    ]
 
 
 @given(st.lists(st.integers(0, 5 * 10**9), min_size=1, max_size=200), st.integers(1, 32))

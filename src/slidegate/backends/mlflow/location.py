@@ -31,6 +31,20 @@ def database_of(uri: str) -> Path | None:
     return Path(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else None
 
 
+def artifacts_of(study: Study, workspace: Workspace) -> Path | None:
+    """The folder of the store's files; None if a server keeps them."""
+    if (uri := tracking_uri(study, workspace)).startswith("http"):
+        return None
+    # Beside the database, which other studies may share.
+    home = database.parent if (database := database_of(uri)) else workspace.locate(".")
+    return home.resolve() / ARTIFACTS
+
+
+def model_folder(artifacts: Path | None, uri: str) -> Path | None:
+    """Where a stored model's files are, unless a server keeps them."""
+    return artifacts and artifacts / "models" / uri.removeprefix("models:/")
+
+
 def has_store(study: Study, workspace: Workspace) -> bool:
     """False while opening the store would only create an empty one."""
     database = database_of(tracking_uri(study, workspace))

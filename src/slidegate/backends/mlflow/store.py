@@ -11,7 +11,7 @@ import mlflow
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 
-from slidegate.backends.mlflow.location import ARTIFACTS, database_of, tracking_uri
+from slidegate.backends.mlflow.location import artifacts_of, model_folder, tracking_uri
 from slidegate.backends.mlflow.registry import Registry
 from slidegate.backends.mlflow.tracked import SWEEP, Run, Tracked
 from slidegate.backends.pyfunc import NOT_FOUND, Saver, save_slide_model
@@ -30,10 +30,7 @@ def open_store(study: Study, workspace: Workspace, name: str | None = None) -> I
     mlflow.set_tracking_uri(uri)
     mlflow.set_registry_uri(uri)
     try:
-        # Beside the database, which other studies may share.
-        home = database.parent if (database := database_of(uri)) else workspace.folder
-        artifacts = None if uri.startswith("http") else home.resolve() / ARTIFACTS
-        yield Store(name or study.name, artifacts)
+        yield Store(name or study.name, artifacts_of(study, workspace))
     except MlflowException as error:
         raise SlidegateError(f"MLflow at {uri}: {error.message}") from error
 
@@ -158,12 +155,18 @@ class Store:
         """Store a packaged model as a pyfunc, with this package's code. Returns its URI."""
         experiment_id = self._client.get_run(run_id).info.experiment_id
         model = self._client.create_logged_model(experiment_id, self.name, source_run_id=run_id)
+        self.write_model(f"models:/{model.model_id}", folder, save)
+        self._client.finalize_logged_model(model.model_id, "READY")
+        return self.link_model(run_id, f"models:/{model.model_id}")
+
+    def write_model(self, uri: str, folder: Path, save: Saver = save_slide_model) -> None:
+        """Put a packaged model's files under this URI, in place of any that are there."""
         with tempfile.TemporaryDirectory() as scratch:
             saved = Path(scratch) / "pyfunc"
             save(folder, saved)
-            self._client.log_model_artifacts(model.model_id, str(saved))
-        self._client.finalize_logged_model(model.model_id, "READY")
-        return self.link_model(run_id, f"models:/{model.model_id}")
+            if local := self.local_folder(uri):
+                remove(local)  # Writing into a hard link would change other models too.
+            self._client.log_model_artifacts(uri.removeprefix("models:/"), str(saved))
 
     def link_model(self, run_id: str, uri: str) -> str:
         """Show a stored model as the run's output. Returns its URI."""
@@ -172,8 +175,7 @@ class Store:
         return uri
 
     def local_folder(self, uri: str) -> Path | None:
-        """Where a stored model's files are, unless a server keeps them."""
-        return self._artifacts and self._artifacts / "models" / uri.removeprefix("models:/")
+        return model_folder(self._artifacts, uri)
 
     def store_once(self, uri: str, name: str) -> None:
         """Make this file of the model a hard link to the same bytes in an earlier model."""
@@ -197,13 +199,21 @@ class Store:
         if folder := self.local_folder(uri):
             remove(folder)
 
-    def has_model(self, uri: str) -> bool:
+    def knows_model(self, uri: str) -> bool:
+        """Whether MLflow has the model's record, whatever has become of its files."""
         try:
-            return bool(self._client.list_logged_model_artifacts(uri.removeprefix("models:/")))
+            self._client.get_logged_model(uri.removeprefix("models:/"))
         except MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
             return False
+        return True
+
+    def has_model(self, uri: str) -> bool:
+        """Whether it has the model's files too."""
+        name = uri.removeprefix("models:/")
+        files = self._client.list_logged_model_artifacts(name) if self.knows_model(uri) else []
+        return {"MLmodel", "artifacts"} <= {file.path for file in files}
 
     def add_to_model(self, uri: str, path: Path) -> None:
         self._client.log_model_artifact(uri.removeprefix("models:/"), str(path))

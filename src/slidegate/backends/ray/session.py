@@ -71,11 +71,16 @@ def ray_cluster(address: str | None = None, gpus: int | None = None) -> Iterator
     """
     with ExitStack() as stack:
         stack.enter_context(environment(SWITCHES))
-        if address is None or address.startswith(("127.0.0.1:", "localhost:")):
-            stack.enter_context(environment(_ONE_MACHINE))
         import ray
+        from ray._private import ray_constants
 
         if not ray.is_initialized():
+            if address is None or address.startswith(("127.0.0.1:", "localhost:")):
+                stack.enter_context(environment(_ONE_MACHINE))
+                # Ray reads its variable on import, which a notebook may have done long ago.
+                flag = "ENABLE_RAY_CLUSTER"
+                stack.callback(setattr, ray_constants, flag, getattr(ray_constants, flag))
+                setattr(ray_constants, flag, False)
             _connect(address, stack)
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         sizes = [int(node["CPU"]) for node in nodes if node.get("CPU")]
@@ -93,7 +98,7 @@ def _connect(address: str | None, stack: ExitStack) -> None:
     options: dict[str, Any] = {"address": address or "local", "logging_level": logging.WARNING}
     inherited = {}
     if address is None:
-        from ray._raylet import AuthenticationTokenLoader
+        from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
         folder, home = stack.enter_context(_watched_folder())
         # The token keeps the machine's other users out. Ray would remember an earlier instance's.

@@ -39,7 +39,7 @@ def _step(
 ) -> None:
     from slidegate.cli.session import session
 
-    with session(study, overrides, as_json) as opened:
+    with session(study, overrides, as_json, restored=restored) as opened:
         from slidegate.steps.outcomes import run_step
 
         result = run_step(name, opened.context(), restored=restored)

@@ -7,6 +7,8 @@ from slidegate.steps.clean import Cleaning
 @show.register
 def _(result: Cleaning) -> None:
     found = {kind: freed for kind, freed in result.freed.items() if freed.paths}
+    if result.note:
+        say(result.note, "yellow")
     if not found:
         say("There is nothing to free.")
         return

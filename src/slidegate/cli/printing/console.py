@@ -30,6 +30,7 @@ class Invocation:
     folder: Path
     overrides: Sequence[str]
     cluster: Path | None
+    restored: bool
 
     def command(self, name: str, *words: str) -> str:
         cluster = ["--cluster", typed(self.cluster)] if self.cluster else []

@@ -45,7 +45,9 @@ def _(result: GateResult) -> None:
 @advise.register
 def _(result: GateResult, invocation: Invocation) -> None:
     if result.verdict.outcome == "pass" and result.version != result.champion:
-        command = invocation.command("promote", "--version", str(result.version))
+        command = invocation.command(
+            "promote", "--version", str(result.version), *["--restored"] * invocation.restored
+        )
         say(f"To make it the champion: {command}")
 
 

@@ -73,6 +73,11 @@ def restore(run_id: str, context: Context) -> Restoration:
     return Restoration(data_version=wanted, folder=workspace.data)
 
 
+def restored_key(workspace: Workspace) -> str:
+    """Tells one restored data version from another."""
+    return key_of(Receipt(workspace.restored / "receipt.json", workspace.restored).read())
+
+
 def use_restored(context: Context) -> None:
     """Put the restored data back in place, provided that the study reads it as its run did."""
     workspace = context.workspace

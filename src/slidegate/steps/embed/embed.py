@@ -147,7 +147,12 @@ def _embed(
     # A decoder can take its process down. One slide at a time shows whose fault that was.
     for (job,), result in run([[job] for job in crashed]):
         if isinstance(result, WorkerDiedError):
-            entry = Entry(slide_id=job.slide_id, status="unreadable", reason=str(result))
+            entry = Entry(
+                slide_id=job.slide_id,
+                status="unreadable",
+                reason=str(result),
+                input_key=job.input_key,
+            )
             yield [entry] * len(sets)
         else:
             yield from _entries([job], result)

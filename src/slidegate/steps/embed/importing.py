@@ -26,9 +26,11 @@ def import_slides(
         try:
             found = import_features(Path(job.location) / job.path, job.context)
         except SlideProblem as problem:
-            yield Entry(
+            entry = Entry(
                 slide_id=job.slide_id, status=problem.status, reason=problem.message, **identity
             )
+            store.remember_failure(entry)
+            yield entry
             continue
         agreed = _checked(agreed, found.provenance, job, features)
         arrays = tile_rows(found.arrays, found.rows_within(features.limit))

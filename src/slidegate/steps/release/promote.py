@@ -12,6 +12,7 @@ from slidegate.steps.release.versions import (
     record_promotion,
     record_rollback,
     record_version,
+    require_whole_model,
 )
 from slidegate.steps.sweep.tracking import newest_sweep
 from slidegate.study.schema import Study
@@ -71,6 +72,7 @@ def promote(
                 raise NotPassedError(objection)
             chosen = chosen or record_version(store, run_id)
             if not previous or previous.number != chosen.number:
+                require_whole_model(store, chosen.run_id)
                 forced = f"{reason} (Overridden: {objection})" if objection else ""
                 record_promotion(registry, chosen, tracked, forced)
                 crown(chosen.number)

@@ -89,7 +89,7 @@ class SweepLog:
             return run.tags["workspace"] == self._common["workspace"]
         candidate = ensembles[run.tags["candidate"]]
         same = candidate.finished and candidate.model_key == run.tags[MODEL_KEY]
-        return same and self._store.has_model(run.tags["model_uri"])
+        return same and self._store.knows_model(run.tags["model_uri"])
 
     def _create_parent(self, key: str) -> str:
         variants = self._study.variants()

@@ -11,6 +11,7 @@ from slidegate.inference.card import ENCODER_FILE
 from slidegate.steps.context import Context
 from slidegate.steps.results import Sweep
 from slidegate.steps.sweep.ensembles import Ensemble, plan_sweep, trials_of
+from slidegate.steps.sweep.model_files import model_faults, vouch_for
 from slidegate.steps.sweep.packaging import fingerprints, package
 from slidegate.steps.sweep.seen import keep_fingerprints
 from slidegate.steps.sweep.tracking import SweepLog
@@ -42,17 +43,17 @@ def train(context: Context) -> str:
 
         finished = {name: ensemble for name, ensemble in ensembles.items() if ensemble.finished}
         scores = {name: _validation_auroc(ensemble) for name, ensemble in finished.items()}
+        eligible = (name for name in finished if _can_stand(finished[name], finished[FULL]))
         # The run keeps its first candidate, since that may since have met an external cohort.
-        if "model_uri" not in log.tags:
-            eligible = (name for name in finished if _can_stand(finished[name], finished[FULL]))
-            best = finished[max(eligible, key=scores.__getitem__)]
-            store.log_metrics(log.run_id, [{"best/validation/auroc": scores[best.name]}])
-            log.set_tags(
-                **{MODEL_KEY: best.model_key},
-                candidate=best.name,
-                trials=" ".join(trial.key for trial in best.trials),
-                model_uri=_stored_model(best, store, log.run_id, context),
-            )
+        best = finished[log.tags.get("candidate") or max(eligible, key=scores.__getitem__)]
+        store.log_metrics(log.run_id, [{"best/validation/auroc": scores[best.name]}])
+        log.set_tags(
+            **{MODEL_KEY: best.model_key},
+            candidate=best.name,
+            trials=" ".join(trial.key for trial in best.trials),
+            features=best.features.key,
+            model_uri=_stored_model(best, store, log.run_id, context),
+        )
 
     sweep = Sweep(
         run_id=log.run_id,
@@ -69,14 +70,22 @@ def train(context: Context) -> str:
 
 def _stored_model(candidate: Ensemble, store: Store, run_id: str, context: Context) -> str:
     """Return the model's URI. It is stored once, however many sweeps choose it."""
-    for run in store.find_runs(**SWEEP, **{MODEL_KEY: candidate.model_key}):
-        if store.has_model(run.tags["model_uri"]):
-            return store.link_model(run_id, run.tags["model_uri"])
+    earlier = store.find_runs(**SWEEP, **{MODEL_KEY: candidate.model_key})
+    uri = next(filter(store.knows_model, (run.tags["model_uri"] for run in earlier)), None)
+    if uri and run_id not in {run.id for run in earlier}:
+        store.link_model(run_id, uri)
+    digest = context.checksums.of_file
+    if uri and store.has_model(uri) and not model_faults(store.local_folder(uri), digest):
+        return uri
     keep_fingerprints(store, run_id, fingerprints(candidate))
     with tempfile.TemporaryDirectory(dir=context.workspace.state) as folder:
         package(candidate, context.workspace.data_version(), Path(folder))
-        uri = store.log_model(run_id, Path(folder))
+        if uri:  # In place, since a registered version may point at it.
+            store.write_model(uri, Path(folder))
+        else:
+            uri = store.log_model(run_id, Path(folder))
     store.store_once(uri, ENCODER_FILE)
+    vouch_for(store.local_folder(uri))
     return uri
 
 
