@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from filelock import FileLock
 
 from slidegate.backends.ray.session import ray_cluster
 from slidegate.features.recipes import pin_encoder
+from slidegate.runtime.privacy import environment
+from tests.support.minio import free_port, minio_environment
 from tests.support.studies import slidegate, write_study
 
 _TRACE = ["-f", "-qq", "--seccomp-bpf", "-e", "trace=connect,bind,sendto,sendmsg,sendmmsg"]
@@ -53,8 +56,16 @@ def study(first_run, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def ray_address(first_run):
-    with ray_cluster():
+def minio_port():
+    return free_port()
+
+
+@pytest.fixture(scope="session")
+def ray_address(first_run, minio_port):
+    """The Python API uses this instance unasked. Its workers keep their libraries loaded."""
+    with ExitStack() as stack:
+        with environment(minio_environment(minio_port)):  # A test may start MinIO there.
+            stack.enter_context(ray_cluster())
         import ray
 
         yield ray.get_runtime_context().gcs_address

@@ -19,6 +19,7 @@ from tests.support.studies import (
     command,
     dvc_status,
     kill_tree,
+    opened,
     runs_of,
     slidegate,
     started,
@@ -42,7 +43,7 @@ def test_embedding_carries_on_after_kill_9_and_a_new_slide_costs_one(
     }
     assert len(kept) < len(unbroken)
 
-    slidegate("embed", study, compute__address=ray_address)
+    opened(study).step("embed")
     assert bag_times(study).items() >= kept.items()
     assert {p.name: p.read_bytes() for p in study.glob("data/features/*/[!.]*.h5")} == unbroken
 
@@ -51,7 +52,7 @@ def test_embedding_carries_on_after_kill_9_and_a_new_slide_costs_one(
     shutil.copy(tmp_path / "external.csv", study)
     before = bag_times(study)
     more = {"cohorts__external__slides": tmp_path / "external", "compute__address": ray_address}
-    result = slidegate("embed", study, "--json", **more).json
+    result = opened(study, **more).step("embed").model_dump()
     assert dict(bag_times(study).items() - before.items()).keys() == {"SYNTHETIC-EXT-032-A.h5"}
     assert result["statuses"]["external"]["unreadable"] == 1
     assert "cannot be read" in result["failures"]["SYNTHETIC-EXT-033-A"]
@@ -72,7 +73,7 @@ def test_training_survives_a_killed_worker_and_then_ctrl_c(
 ):
     settings = LONGER | {"compute__address": ray_address, "compute__workers": workers}
     unbroken = shutil.copytree(study, tmp_path / "unbroken")
-    slidegate("train", unbroken, **settings)
+    opened(unbroken, **settings).step("train")
 
     def checkpoint_time():
         return max(
@@ -91,7 +92,7 @@ def test_training_survives_a_killed_worker_and_then_ctrl_c(
     assert {run.info.status for run in runs_of(study)} == {"FINISHED", "KILLED"}
     assert checkpoint_time(), "It should have been stopped before the end."
 
-    slidegate("train", study, **settings)
+    opened(study, **settings).step("train")
     assert new_weights(study, first_run) == new_weights(unbroken, first_run)
     assert {run.info.status for run in runs_of(study)} == {"FINISHED"}
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from tests.support.http import running_site
 from tests.support.shared import SHARED, needs_shared
-from tests.support.studies import registry, slidegate
+from tests.support.studies import opened, registry, slidegate
 
 ROOT = Path(__file__).parents[2]
 
@@ -52,10 +52,11 @@ def test_a_model_trained_on_imported_features_predicts_from_features(study, ray_
             f"cohorts__{name}__slides": "null",
             f"cohorts__{name}__features": tmp_path / name,
         }
-    refused = slidegate("gate", study, "--json", expect=3, **settings).json
-    assert "The model reads slides" in refused["cause"], "so the champion cannot be compared"
+    refused = opened(study, **settings).step("gate")
+    assert refused.exit_code == 3
+    assert "The model reads slides" in refused.cause, "so the champion cannot be compared"
     registry(study).delete_registered_model_alias("small", "champion")
-    version = slidegate("gate", study, "--json", **settings).json["version"]
+    version = opened(study, **settings).step("gate").version
 
     file = tmp_path / "external/SYNTHETIC-EXT-001-A.h5"
     slidegate("predict", study, file, "--out", tmp_path, "--model", f"models:/small/{version}")

@@ -56,6 +56,7 @@ def redone(study, env=None):
     return counts
 
 
+@pytest.mark.long
 def test_each_input_redoes_what_depends_on_it_and_what_the_dry_run_said(
     first_run, study, ray_address, tmp_path
 ):

@@ -8,10 +8,20 @@ import subprocess
 import h5py
 import numpy as np
 import pandas as pd
+import pytest
 
 from slidegate.api import open_study
+from slidegate.errors import NotPassedError
 from tests.support.programs import program
-from tests.support.studies import bag_times, champion_of, registry, runs_of, slidegate, times_of
+from tests.support.studies import (
+    bag_times,
+    champion_of,
+    opened,
+    registry,
+    runs_of,
+    slidegate,
+    times_of,
+)
 
 
 def test_a_model_that_finds_the_signal_becomes_the_champion(first_run):
@@ -61,7 +71,7 @@ def test_a_run_uses_nothing_but_loopback(first_run):
 
 
 def test_a_second_run_repeats_no_work_and_loads_no_heavy_library(study):
-    slidegate("run", study)  # The copy's MLflow store has yet to be read.
+    opened(study).run()  # The copy's MLflow store has yet to be read.
     before = times_of(study, "data/features/*/*.h5", "trials/*/*", "reports/**/*", "mlflow.db")
     printed = slidegate("run", study, env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "Training: up to date" in printed.err
@@ -93,17 +103,15 @@ def test_one_changed_label_retrains_on_two_workers_that_agree_and_embeds_nothing
         table.read_text().replace("003-A,Mutant,non-codel,0", "003-A,Mutant,non-codel,-2")
     )
     before = set(study.glob("trials/*/result.json"))
-    sweep = slidegate(
-        "train", study, "--json", compute__workers=2, compute__address=ray_address
-    ).json
-    assert sweep["trained"] == 1
+    assert opened(study, compute__workers=2).step("train").trained == 1
     assert bag_times(study) == bags
     (result,) = set(study.glob("trials/*/result.json")) - before
     first, second = json.loads(result.read_text())["worker_checksums"]
     assert first == second
 
     # The champion's verdict was about other labels.
-    assert "data version changed" in slidegate("promote", study, "--version", 1, expect=3).err
+    with pytest.raises(NotPassedError, match="data version changed"):
+        opened(study).promote(version=1)
 
 
 def test_shuffled_labels_exit_3_and_leave_the_champion(study, ray_address):
@@ -120,6 +128,7 @@ def test_under_manual_promotion_a_pass_waits_for_the_command_that_is_printed(stu
     registry(study).delete_registered_model_alias("small", "champion")
     printed = slidegate("run", study, promotion="manual", **{"gate.0.at_least": 0.56}).out
     assert registry(study).get_registered_model("small").aliases == {}
-    assert "rules changed" in slidegate("promote", study, expect=3).err
+    with pytest.raises(NotPassedError, match="rules changed"):
+        opened(study).promote()
     subprocess.run(re.search("To make it the champion: (.*)", printed)[1], shell=True, check=True)
     assert champion_of(study) == 1

@@ -10,15 +10,18 @@ import pytest
 
 from slidegate.runtime.files import file_digest
 from tests.support.minio import running_minio
-from tests.support.studies import slidegate
+from tests.support.studies import opened, slidegate
 
 VERSIONED = ["labels.csv", "manifest.csv", "splits.csv", "tables/internal/main/internal.csv"]
 SLIDE = "SYNTHETIC-INT-003-A"
 
 
 @pytest.fixture
-def bucket(first_run, tmp_path):
-    with running_minio(tmp_path / "minio") as environment, patch.dict(os.environ, environment):
+def bucket(first_run, tmp_path, minio_port, ray_address):
+    with (
+        running_minio(tmp_path / "minio", minio_port) as environment,
+        patch.dict(os.environ, environment),
+    ):
         client = boto3.client("s3")
         client.create_bucket(Bucket="lab")
         client.put_bucket_versioning(Bucket="lab", VersioningConfiguration={"Status": "Enabled"})
@@ -28,7 +31,6 @@ def bucket(first_run, tmp_path):
 
 
 def test_restore_brings_back_a_runs_data_in_a_fresh_folder(first_run, bucket, study, tmp_path):
-    # Its own Ray, whose workers need this bucket's address.
     settings = {
         f"cohorts__{name}__slides": f"s3://lab/slides/{name}" for name in ("internal", "external")
     }
@@ -36,7 +38,7 @@ def test_restore_brings_back_a_runs_data_in_a_fresh_folder(first_run, bucket, st
     (bag,) = study.glob(f"data/features/*/{SLIDE}.h5")
     original = bag.read_bytes()
     bag.unlink()
-    result = slidegate("run", study, "--json", **settings).json
+    result = opened(study, **settings).run().model_dump()
     assert result["gate"]["verdict"]["outcome"] == "pass"
     assert bag.read_bytes() == original
     used = {name: (study / "data" / name).read_bytes() for name in VERSIONED}
@@ -44,7 +46,7 @@ def test_restore_brings_back_a_runs_data_in_a_fresh_folder(first_run, bucket, st
     table = study / "internal.csv"
     table.write_text(table.read_text().replace(f"{SLIDE},Mutant", f"{SLIDE},WT"))
     bucket.put_object(Bucket="lab", Key=f"slides/internal/{SLIDE}.svs", Body=b"overwritten")
-    slidegate("split", study, **settings)
+    opened(study, **settings).step("split")
     assert all((study / "data" / name).read_bytes() != used[name] for name in VERSIONED[:2])
 
     assert "restore" in slidegate("embed", study, "--restored", expect=2, **settings).err
@@ -61,7 +63,7 @@ def test_restore_brings_back_a_runs_data_in_a_fresh_folder(first_run, bucket, st
     shutil.copytree(study / "data/features", fresh / "data/features", ignore=lambda *_: [bag.name])
     refused = slidegate("embed", fresh, "--restored", expect=2, split__folds=3, **settings)
     assert "split settings differ" in refused.err
-    slidegate("embed", fresh, "--restored", **settings)
+    opened(fresh, **settings).restore(result["sweep"]["run_id"]).step("embed")
     with h5py.File(fresh / bag.relative_to(study)) as again:
         assert again.attrs["slide_checksum"] == file_digest(
             first_run.slides / f"internal/{SLIDE}.svs", "md5"

@@ -23,12 +23,26 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def minio_environment(port):
+    return {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": ACCESS_KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        # The developer's own AWS settings must not redirect a test.
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+
+
 @contextmanager
-def running_minio(folder):
+def running_minio(folder, port=None):
     """Start MinIO with its data in `folder`, and yield the environment that points boto3 at it."""
     minio = program("minio", TOOLS)
     folder.mkdir(parents=True, exist_ok=True)
-    address = f"127.0.0.1:{free_port()}"
+    port = port or free_port()
+    address = f"127.0.0.1:{port}"
     log = folder / "minio.log"
     with log.open("w") as output:
         server = subprocess.Popen(
@@ -46,16 +60,7 @@ def running_minio(folder):
         )
     try:
         _wait_until_ready(server, address, log)
-        yield {
-            "AWS_ENDPOINT_URL": f"http://{address}",
-            "AWS_ACCESS_KEY_ID": ACCESS_KEY,
-            "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            # The developer's own AWS settings must not redirect a test.
-            "AWS_CONFIG_FILE": str(folder / "no-config"),
-            "AWS_SHARED_CREDENTIALS_FILE": str(folder / "no-credentials"),
-        }
+        yield minio_environment(port)
     finally:
         server.kill()
         server.wait()

@@ -18,6 +18,7 @@ import psutil
 import pytest
 import yaml
 
+from slidegate.api import open_study
 from slidegate.demo.cohort import draw_cohort
 from slidegate.runtime.privacy import SWITCHES
 
@@ -66,8 +67,16 @@ class Finished:
 
 def command(*words, **overrides):
     """Keywords become `--set`, with `__` for each dot."""
-    sets = [f"--set={key.replace('__', '.')}={value}" for key, value in overrides.items()]
-    return [SLIDEGATE, *map(str, words), *sets]
+    return [SLIDEGATE, *map(str, words), *(f"--set={text}" for text in _overrides(overrides))]
+
+
+def opened(study, **overrides):
+    """The study in the Python API, which spares a test the start-up of a command."""
+    return open_study(study, *_overrides(overrides))
+
+
+def _overrides(keywords):
+    return [f"{key.replace('__', '.')}={value}" for key, value in keywords.items()]
 
 
 def _as_a_user():

@@ -10,6 +10,7 @@ from typing import Any
 import mlflow
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
+from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
 from slidegate.backends.mlflow.location import artifacts_of, model_folder, tracking_uri
 from slidegate.backends.mlflow.registry import Registry
@@ -29,6 +30,8 @@ def open_store(study: Study, workspace: Workspace, name: str | None = None) -> I
     uri = tracking_uri(study, workspace)
     mlflow.set_tracking_uri(uri)
     mlflow.set_registry_uri(uri)
+    # MLflow remembers where each id's files are, but a copy of a study has the same ids.
+    _artifact_repos_cache.clear()
     try:
         yield Store(name or study.name, artifacts_of(study, workspace))
     except MlflowException as error:
