@@ -31,8 +31,8 @@ def minio_environment(port):
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
         # The developer's own AWS settings must not redirect a test.
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AWS_CONFIG_FILE": "/no/such/file",
+        "AWS_SHARED_CREDENTIALS_FILE": "/no/such/file",
     }
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from slidegate.cli.commands import cluster, predictions, registry, steps, studies, upkeep
+from slidegate.runtime.garbage import collect_garbage_seldom
 
 app = typer.Typer(
     help="Train whole-slide models, and promote only those that hold up on an external cohort.",
@@ -33,7 +34,7 @@ def _options(
         ),
     ] = False,
 ) -> None:
-    pass
+    collect_garbage_seldom()
 
 
 for group in (studies, steps, upkeep, cluster, registry, predictions):

@@ -17,7 +17,7 @@ from slidegate.cli.printing.console import Invocation, advise, show
 from slidegate.errors import INTERRUPTED, AuditError, SlidegateError, remedy_for
 from slidegate.runtime.display import showing_progress
 from slidegate.runtime.failures import explained
-from slidegate.runtime.interrupts import collect_garbage_seldom, interrupt_on_sigterm
+from slidegate.runtime.interrupts import interrupt_on_sigterm
 from slidegate.runtime.logs import output_to
 from slidegate.runtime.privacy import stay_private
 from slidegate.runtime.progress import Progress
@@ -57,7 +57,6 @@ class Session:
 def reporting_failures(as_json: bool, workspace: Workspace | None = None) -> Iterator[None]:
     stay_private()
     interrupt_on_sigterm()
-    collect_garbage_seldom()
     try:
         yield
     except KeyboardInterrupt:

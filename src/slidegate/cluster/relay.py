@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from slidegate.errors import AuditError, InputError, NotPassedError, SlidegateError
 from slidegate.runtime.failures import explained
 from slidegate.runtime.files import write_text
-from slidegate.runtime.interrupts import collect_garbage_seldom, interrupt_on_sigterm
+from slidegate.runtime.garbage import collect_garbage_seldom
+from slidegate.runtime.interrupts import interrupt_on_sigterm
 from slidegate.study.workspace import Workspace
 
 _KINDS = (AuditError, InputError, NotPassedError, SlidegateError)

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import ParamSpec, TypeVar, cast
 
 from slidegate.errors import SlidegateError
+from slidegate.runtime.garbage import collect_garbage_seldom
 from slidegate.runtime.privacy import SWITCHES
 
 P = ParamSpec("P")
@@ -74,6 +75,7 @@ class Worker:
 
 def serve(descriptor: int, preload: list[str]) -> None:
     threading.Thread(target=_end_with_owner, daemon=True).start()
+    collect_garbage_seldom()
     for module in preload:
         __import__(module)
     connection = Connection(descriptor)

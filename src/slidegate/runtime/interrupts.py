@@ -1,7 +1,5 @@
 """Ending tidily. Slurm and Kubernetes end a job with SIGTERM, which we take for Ctrl-C."""
 
-import atexit
-import gc
 import os
 import signal
 import threading
@@ -11,12 +9,6 @@ from contextlib import suppress
 
 def interrupt_on_sigterm() -> None:
     signal.signal(signal.SIGTERM, _interrupt)
-
-
-def collect_garbage_seldom() -> None:
-    """Python would search the libraries' objects in vain, while they load and again at exit."""
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
 
 
 def end_with(command: int) -> None:

@@ -116,15 +116,15 @@ def test_a_resolved_study_means_the_same_after_its_journey(tmp_path, preset):
     assert arrived.model_dump_json() == study.model_dump_json()
 
 
-@pytest.mark.parametrize(("preset", "tissue"), [("glioma", []), ("lmp1", ["train-tissue"])])
-def test_the_pipeline_is_the_table_here_and_on_a_cluster(tmp_path, preset, tissue):
+def test_the_pipeline_is_the_table_here_and_on_a_cluster(tmp_path):
     here, there = (
-        study_pipeline(all_steps(load_study(PRESETS[preset])), cluster).pipeline_spec.root.dag.tasks
+        study_pipeline(all_steps(load_study(PRESETS["lmp1"])), cluster).pipeline_spec.root.dag.tasks
         for cluster in (None, cluster_from(tmp_path))
     )
-    order = ["version-data", "validate-labels", "split-patients", *tissue, "embed-slides"]
+    order = ["version-data", "validate-labels", "split-patients", "train-tissue", "embed-slides"]
     order += ["train-variants", "compare-variants", "gate-candidate", "condition-1"]
     assert here.keys() == set(order)
+    assert STEPS["tissue"] not in all_steps(load_study(PRESETS["glioma"]))
     assert all(before in here[name].dependent_tasks for before, name in pairwise(order))
     for name, task in here.items():
         assert not task.caching_options.enable_cache

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from slidegate.errors import InputError, SlidegateError, remedy_for
+from slidegate.runtime.garbage import collect_garbage_seldom
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -100,6 +101,7 @@ def require_room(workers: int, cpus: int, gpus: int = 0) -> None:
 def _call(function: Callable[[T], R], item: T, threads: int, on_gpu: bool) -> R:
     if not on_gpu:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    collect_garbage_seldom()
     import torch
 
     torch.set_num_threads(threads)
