@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 MINIO := .tools/minio/bin/minio
 CLUSTER_TOOLS := .tools/cluster/bin/kube-apiserver
-IMAGE ?= slidegate:0.1.0
+IMAGE ?= slidegate:0.2.0
 BUILDER ?= docker build
 
 .PHONY: install demo test test-unit test-cluster test-long bench image lint docs lock

@@ -7,7 +7,7 @@ x-s3-keys: &s3-keys
 
 services:
   mlflow:
-    image: ${SLIDEGATE_IMAGE:-slidegate:0.1.0}
+    image: ${SLIDEGATE_IMAGE:-slidegate:0.2.0}
     command: [python, /opt/slidegate/infra/mlflow/serve.py, --host=0.0.0.0, --workers=2]
     environment:
       <<: *s3-keys

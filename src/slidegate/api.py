@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 from os import PathLike, fspath
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -36,6 +35,7 @@ from slidegate.steps.release.results import Evaluation, GateResult, Promotion
 from slidegate.steps.results import Downloads, RunResult
 from slidegate.steps.status import Status, status
 from slidegate.steps.walk import run_through
+from slidegate.study import schema
 from slidegate.study.base import Section, problems_of
 from slidegate.study.loading import load_study
 from slidegate.study.schema import FULL
@@ -108,13 +108,20 @@ class Model:
 
 
 class Study:
-    """A study's folder, with its settings as they were when it was opened."""
+    """A study's folder. Every call reads study.yaml anew, as a command does."""
 
     def __init__(self, location: Location, overrides: Iterable[str] = ()) -> None:
         self._workspace = Workspace.at(fspath(location))
         self._restored_as: str | None = None
         self.folder: Path = self._workspace.folder
-        self.settings = load_study(self._workspace.study_file, list(overrides))
+        self._overrides = list(overrides)
+        self._loaded: tuple[str, Extractor] | None = None
+        _ = self.settings  # A mistake in the file is reported now.
+
+    @property
+    def settings(self) -> schema.Study:
+        """The study file as it is now, with its defaults and the overrides."""
+        return load_study(self._workspace.study_file, self._overrides)
 
     def run(self) -> RunResult:
         """Bring every step up to date. A candidate that fails the gate raises nothing."""
@@ -177,7 +184,7 @@ class Study:
 
             run_through("split", context, restored=self._restored)
             return promote(
-                self.settings, self._workspace, version=version, run_id=run_id, reason=force
+                context.study, self._workspace, version=version, run_id=run_id, reason=force
             )
 
     def rollback(self) -> Promotion:
@@ -236,7 +243,7 @@ class Study:
         from slidegate.features.embedding import SlideInput
 
         source = SlideInput.at(Path(slide).expanduser(), mpp)
-        (embedded,) = self._extractor.embed([source])
+        (embedded,) = self._extractor().embed([source])
         if embedded.problem:
             raise embedded.problem
         arrays = embedded.arrays
@@ -248,17 +255,21 @@ class Study:
             context_index=arrays.get("context_index"),
         )
 
-    @cached_property
     def _extractor(self) -> "Extractor":
+        """It is kept from call to call, for as long as the settings stay the same."""
         from slidegate.features.extractor import Extractor
 
+        settings = self.settings
+        if self._loaded and self._loaded[0] == settings.model_dump_json():
+            return self._loaded[1]
         with TemporaryDirectory() as scratch:
             checksums = Checksums(Path(scratch, "checksums"))
-            context = Context(self.settings, self._workspace, SILENT, RayOnDemand(), checksums)
+            context = Context(settings, self._workspace, SILENT, RayOnDemand(), checksums)
             features = feature_sets(context)[FULL]
         if features.extraction is None or features.weights is None:
-            raise InputError(f"'{self.settings.name}' imports its features, so it embeds nothing.")
-        return Extractor(features.extraction, features.weights)
+            raise InputError(f"'{settings.name}' imports its features, so it embeds nothing.")
+        self._loaded = settings.model_dump_json(), Extractor(features.extraction, features.weights)
+        return self._loaded[1]
 
     @property
     def _restored(self) -> bool:
@@ -328,7 +339,8 @@ def fit_bags(
 @contextmanager
 def _contained() -> Iterator[None]:
     """Call out to no one, and leave the caller's environment and MLflow settings as they were."""
-    with environment(SWITCHES), mlflow_settings_kept():
+    quiet = {"MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
+    with environment(SWITCHES | quiet), mlflow_settings_kept():
         yield
 
 

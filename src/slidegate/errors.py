@@ -39,6 +39,10 @@ class NotPassedError(SlidegateError):
     exit_code = 3
 
 
+class NotCachedError(SlidegateError):
+    """A table or an encoder would have to be downloaded, and a preview does not do that."""
+
+
 def remedy_for(error: BaseException) -> str:
     """What to tell the user of a disk that cannot be written; "" for any other error."""
     if not isinstance(error, OSError) or error.errno is None or error.errno not in _UNWRITABLE:

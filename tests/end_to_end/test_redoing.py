@@ -108,6 +108,7 @@ def test_damaged_results_are_made_again(first_run, study, ray_address):
     (trial / "test.csv").write_text("".join(lines[:4]))
     for path in (*study.glob("data/features/*/entries.json"), study / "data/splits.csv"):
         path.write_text("")
+    (study / "dvc.lock").write_text("x: [")
     with pytest.raises(InputError, match="full on internal test are damaged"):
         open_study(study).predictions()
     assert redone(study) == {"scores": 1}

@@ -9,10 +9,12 @@ import safetensors.torch
 from sklearn.metrics import roc_auc_score
 
 from slidegate.api import open_study
-from slidegate.errors import InputError
+from slidegate.errors import InputError, SlidegateError
 from slidegate.steps.context import open_context
 from slidegate.steps.sweep.ensembles import plan_sweep
+from slidegate.study.setup import create_study
 from slidegate.study.workspace import Workspace
+from tests.support.http import running_site
 from tests.support.studies import dvc_status, imported_study, replace_in, slidegate
 
 QUICK = ["model.name=logistic", "training.epochs=1"]
@@ -46,8 +48,35 @@ def test_results_are_frames_and_never_those_of_other_settings(first_run):
     assert study.metrics().query(row)["value"].iloc[0] == pytest.approx(area)
     assert study.verdict().rules[0].estimate == pytest.approx(area)
     assert len(study.predictions("slide").query("cohort == 'external'")) == 36
-    with pytest.raises(InputError, match="'train' is out of date"):
+    with pytest.raises(InputError, match="changed: the settings of full"):
         open_study(first_run.study, "training.seed=1").verdict()
+
+
+def test_an_open_study_notices_an_edit_to_its_file(study):
+    opened = open_study(study)
+    assert opened.verdict().outcome == "pass"
+    replace_in(study / "study.yaml", "at_least: 0.55", "at_least: 0.99")
+    with pytest.raises(InputError, match="changed: the rules"):
+        opened.verdict()
+
+
+def test_clean_keeps_the_champions_trials_under_another_name_or_without_the_store(study):
+    renamed = open_study(study, "name=other", "training.seed=1")
+    assert renamed.clean(dry_run=True).freed["trials"].paths == []
+    (study / "mlflow.db").write_bytes(b"damaged" * 1000)
+    with pytest.raises(SlidegateError, match=r"mlflow\.db"):
+        renamed.status()
+    (study / "mlflow.db").unlink()
+    assert "so all stay" in renamed.clean().note
+
+
+def test_a_plan_downloads_no_table(tmp_path):
+    create_study(Workspace.at(tmp_path), "glioma")
+    with running_site() as site:
+        first, *later = open_study(tmp_path, f"cohorts.tcga.table.url={site.url}/t").plan().steps
+    assert site.requests == []
+    assert "has yet to be downloaded" in first.reasons[0]
+    assert not any(state.certain for state in later)
 
 
 def test_calibration_is_part_of_a_models_identity(study):

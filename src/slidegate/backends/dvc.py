@@ -1,10 +1,12 @@
 """The study's data stages and their versions. DVC runs without git, so it commits nothing."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any
 
+import yaml
 from dvc.exceptions import DvcException
 from dvc.repo import Repo
 
@@ -20,6 +22,10 @@ _REMOTE = "study"
 
 def commit(workspace: Workspace, stages: list[str]) -> None:
     """Copy the outputs of these stages into DVC's cache, and note their versions in dvc.lock."""
+    try:
+        yaml.safe_load(workspace.dvc_lock.read_bytes())
+    except (FileNotFoundError, yaml.YAMLError):
+        workspace.dvc_lock.unlink(missing_ok=True)  # A damaged one is written anew.
     with _repository(workspace) as repository:
         for stage in stages:
             repository.commit(f"dvc.yaml:{stage}", force=True, relink=False)
@@ -49,6 +55,7 @@ def bring_back(workspace: Workspace, lock: Path, remote: str | None, stages: lis
 @contextmanager
 def _repository(workspace: Workspace, remote: str | None = None) -> Iterator[Any]:
     write_stages(workspace)
+    logging.getLogger("dvc").setLevel(logging.WARNING)
     config: dict[str, Any] = {"core": {"no_scm": True, "check_update": False, "analytics": False}}
     if remote:
         url = remote if is_s3(remote) else str(workspace.locate(remote))

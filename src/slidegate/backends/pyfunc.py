@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -44,7 +45,8 @@ def save_pyfunc(folder: Path, target: Path, script: Path, signature: Any) -> Non
     """`script` is what MLflow runs to load the model. It finds `folder` as the artifact "model"."""
     import mlflow
 
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*input example")  # It would hold a patient's slide.
         # A new folder, since a copy of a temporary one would be closed to other users too.
         (copy := Path(scratch, _MODEL_FOLDER)).mkdir()
         for file in folder.iterdir():

@@ -111,7 +111,7 @@ def session(
         screen = stack.enter_context(os.fdopen(os.dup(2), "w"))
         stack.enter_context(output_to(log, " ".join(["slidegate", *sys.argv[1:2]])))
         progress = stack.enter_context(showing_progress(screen, events))
-        stack.enter_context(explained(log))
+        stack.enter_context(explained(log, is_kept=log == workspace.log))
         yield Session(study, workspace, progress, settings, invocation, as_json, stack)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
-from slidegate.errors import InputError, SlidegateError, suggest
+from slidegate.errors import InputError, NotCachedError, SlidegateError, suggest
 from slidegate.runtime.files import file_digest
 from slidegate.study.base import Section
 
@@ -73,10 +73,6 @@ PRESETS = {
     ),
 }
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
-
-
-class NotCachedError(SlidegateError):
-    """An encoder would have to be downloaded, and that was not allowed."""
 
 
 def pin_encoder(

@@ -58,9 +58,9 @@ class SlideReport:
                 facts["Damaged tiles"] = f"{embedded.attributes['damaged_tiles']:,}"
                 facts["Side of a tile"] = f"{maps.side * slide.mpp:.0f} µm"
                 facts["Pixel size"] = f"{slide.mpp:.4g} µm ({slide.mpp_source})"
-            for own in maps.maps:
-                top = [tiles[row] for row in own.top(TOP_TILES)] if tiles else []
-                panels.append(Panel(own, heatmap(canvas, maps, own), top))
+            for tile_map in maps.maps:
+                top = [tiles[row] for row in tile_map.top(TOP_TILES)] if tiles else []
+                panels.append(Panel(tile_map, heatmap(canvas, maps, tile_map), top))
             write_geojson(self.out.geojson(self.heading.slide_id), maps, origin)
         elif embedded is None:
             facts["Maps"] = "None. They need a grid of coordinates and, for micrometres, --mpp."
@@ -90,7 +90,7 @@ class SlideReport:
 
 def _top_tiles(slide: Slide, maps: SlideMaps) -> dict[int, Image.Image]:
     """By row, in the slide's own colours."""
-    rows = np.unique(np.concatenate([own.top(TOP_TILES) for own in maps.maps]))
+    rows = np.unique(np.concatenate([tile_map.top(TOP_TILES) for tile_map in maps.maps]))
     size = TilePixels(min(maps.side, _SHOWN_TILE))
     read = region_reader(slide.pyramid, maps.coords[rows], maps.side, size)
     return {

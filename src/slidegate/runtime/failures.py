@@ -13,8 +13,8 @@ _FULL_BYTES = 2**20
 
 
 @contextmanager
-def explained(log: Path) -> Iterator[None]:
-    """Raise only our own errors. The traceback of any other goes to the log."""
+def explained(log: Path, *, is_kept: bool = True) -> Iterator[None]:
+    """Raise only our own errors. The traceback of any other goes to the log, if that is kept."""
     try:
         yield
     except (InputError, NotPassedError):
@@ -28,4 +28,5 @@ def explained(log: Path) -> Iterator[None]:
         if isinstance(error, SlidegateError):
             raise
         traceback.print_exc()
-        raise SlidegateError(f"{type(error).__name__}: {error}. See {log}.") from error
+        where = f" See {log}." if is_kept else ""
+        raise SlidegateError(f"{type(error).__name__}: {error}.{where}") from error

@@ -58,6 +58,8 @@ def clean(
                 with open_store(study, context.workspace) as store:
                     needed |= _needed_by_versions(context.tracked(), store, context)
                     models = _unregistered_models(context.tracked(), store, context)
+            elif any(workspace.trials.glob(_KEY)):
+                raise InputError("MLflow's database is missing.")
         except InputError as doubt:
             note = f"It is not clear which trials, bags and models are needed, so all stay. {doubt}"
         else:
@@ -115,9 +117,8 @@ def _needed_by_versions(tracked: Tracked, store: Store, context: Context) -> set
             needed.add(keys.feature_set(card.extraction))
         elif study.imports_features:
             needed.add(imported_set(study, workspace, card.imported_limit).key)
-    for run in tracked.sweeps:
-        if tracked.version_of(run.tags.get(MODEL_KEY)):
-            needed.update(run.tags.get("trials", "").split())
+    for run in store.registered_sweeps():  # The study may have had another name.
+        needed.update(run.tags.get("trials", "").split(), run.tags.get("features", "").split())
     return needed
 
 

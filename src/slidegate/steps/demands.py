@@ -118,7 +118,7 @@ def train(context: Context) -> Demand:
     if not lacking and (sweep := Sweep.read_if_whole(workspace)):
         run = context.tracked().sweep(sweep.run_id)
         if run is None or run.deleted:
-            reasons.append("the sweep is no longer in MLflow")
+            reasons.append(f"MLflow does not have the sweep under the name '{context.study.name}'")
         folder = model_folder(artifacts_of(context.study, workspace), sweep.model_uri)
         reasons += model_faults(folder, context.checksums.of_file)
         if any(ensembles[n].model_key != key for n, key in sweep.models.items() if n in ensembles):

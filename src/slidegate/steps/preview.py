@@ -13,8 +13,7 @@ from pathlib import Path
 from slidegate.backends.ray.session import RayOnDemand
 from slidegate.cohorts.manifest import Checksums
 from slidegate.cohorts.tables import load_csv, save_csv
-from slidegate.errors import AuditError, InputError, SlidegateError, listing
-from slidegate.features.recipes import NotCachedError
+from slidegate.errors import AuditError, InputError, NotCachedError, SlidegateError, listing
 from slidegate.features.store import OK, Entry
 from slidegate.runtime.progress import SILENT
 from slidegate.steps.context import Context
@@ -81,7 +80,7 @@ def current(last: str, study: Study, workspace: Workspace, *, restored: bool) ->
                     step.demand(context).inputs, context.checksums.of_file
                 ):
                     raise InputError(
-                        f"Run the step '{last}' first: '{step.name}' is out of date ({why[0]})."
+                        f"There is no current result ({why[0]}). Run the step '{last}'."
                     )
             elif not restored:
                 try:
@@ -108,12 +107,12 @@ def plan_in(context: Context) -> Plan:
 
 
 def _foreseen(step: Step, earlier: dict[str, StepState], context: Context) -> StepState:
-    if step in VERSIONED:
-        return bring_up_to_date(step, context)
     due = {name for name, state in earlier.items() if state.is_due}
-    # A new classifier or encoder gives a feature set whose key is not known yet.
+    # What has yet to be downloaded, or a new tissue classifier, gives keys that are not known.
     if "tissue" in due or not all(state.certain for state in earlier.values()):
         return StepState(step=step.name, reasons=["it follows from the step before"], certain=False)
+    if step in VERSIONED:
+        return bring_up_to_date(step, context)
     if step.name == "promote" and "gate" in due:
         reasons = ["the candidate may pass"] * (context.study.promotion == "auto")
         return StepState(step=step.name, reasons=reasons, certain=not reasons)

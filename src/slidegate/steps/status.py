@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from slidegate.backends.mlflow.location import ARTIFACTS
+from slidegate.backends.mlflow.location import ARTIFACTS, artifacts_of, model_folder
 from slidegate.backends.mlflow.tracked import MODEL_KEY, Tracked
 from slidegate.steps.preview import Plan, plan_in, previewed
+from slidegate.steps.sweep.model_files import damage_to
 from slidegate.study.base import Section
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
@@ -30,6 +31,8 @@ class VersionSummary(Section):
     run_id: str
     """The sweep in which it was judged last."""
     verdict: str | None
+    fault: str
+    """What is wrong with its files, if anything."""
 
 
 class Status(Section):
@@ -44,6 +47,14 @@ def status(study: Study, workspace: Workspace) -> Status:
     """Describe the study. Nothing in it is changed."""
     with previewed(study, workspace) as context:
         plan, tracked = plan_in(context), context.tracked()
+        artifacts = artifacts_of(study, context.workspace)
+        faults = {
+            version.number: damage_to(
+                model_folder(artifacts, version.source), context.checksums.of_file
+            )
+            for version in tracked.versions
+            if version.source.startswith("models:/m-")
+        }
     folders = {
         "features": workspace.features,
         "trials": workspace.trials,
@@ -56,6 +67,7 @@ def status(study: Study, workspace: Workspace) -> Status:
             version=version.number,
             run_id=version.tags.get("judged_in", version.run_id),
             verdict=version.tags.get("verdict"),
+            fault=faults.get(version.number, ""),
         )
         for version in tracked.versions
     ]

@@ -26,7 +26,7 @@ STUDY = Study.model_validate(
 
 
 def empty_model(_, target):
-    for name in ("MLmodel", "artifacts/model.json"):
+    for name in ("MLmodel", "artifacts/model/model.json"):
         write_text(target / name, "")
 
 
@@ -131,6 +131,11 @@ def test_a_model_whose_files_are_gone_is_not_promoted(lab):
     shutil.rmtree(lab.store.local_folder(uri) / "artifacts/artifacts")
     with pytest.raises(InputError, match="its files are gone"):
         lab.promote(reason="Even so.")
+    lab.judged()
+    lab.promote()
+    shutil.rmtree(lab.store.local_folder(lab.registry.versions()[-1].source))
+    with pytest.raises(InputError, match="Version 1 cannot be used"):
+        lab.rollback()
 
 
 def test_rollback_walks_back_through_the_champions(lab):

@@ -5,7 +5,7 @@ resources:
   - ../../base
   - network.yaml
 images:
-  - {name: slidegate, newName: slidegate, newTag: 0.1.0}
+  - {name: slidegate, newName: slidegate, newTag: 0.2.0}
 configMapGenerator:
   - name: mlflow-settings
     namespace: slidegate-services

@@ -6,6 +6,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+from slidegate.errors import SlidegateError
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 
@@ -19,7 +20,13 @@ _LOCATIONS = [
 
 def tracking_uri(study: Study, workspace: Workspace) -> str:
     if study.mlflow is None:
-        _follow_the_folder(workspace.folder)
+        try:
+            _follow_the_folder(workspace.folder)
+        except sqlite3.DatabaseError as error:
+            database = workspace.folder / _DATABASE
+            raise SlidegateError(
+                f"MLflow's database {database} cannot be used: {error}."
+            ) from error
     uri = study.mlflow or f"{_SQLITE}{_DATABASE}"
     if uri.startswith(_SQLITE):
         return f"{_SQLITE}{workspace.locate(uri.removeprefix(_SQLITE))}"

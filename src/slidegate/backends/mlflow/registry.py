@@ -30,7 +30,13 @@ class Registry:
         """Newest first."""
         found = self._client.search_model_versions(f"name = '{self.name}'")
         versions = [
-            Version(number=v.version, run_id=v.run_id, tags=v.tags, description=v.description or "")
+            Version(
+                number=v.version,
+                run_id=v.run_id or "",
+                source=v.source,
+                tags=v.tags,
+                description=v.description or "",
+            )
             for v in found
         ]
         return sorted(versions, key=lambda version: -version.number)
@@ -71,18 +77,18 @@ class Registry:
         steps back if it sees one. Of two at once, the later to raise its flag sees the earlier's.
         """
         self._create()
-        own = _FLAG + uuid.uuid4().hex
+        flag = _FLAG + uuid.uuid4().hex
 
         def crown(number: int) -> None:
-            if own not in self._flags():
+            if flag not in self._flags():
                 raise SlidegateError("MLflow was too slow, and another command took over. Retry.")
             self._client.set_registered_model_alias(self.name, CHAMPION, str(number))
 
         try:
-            self._raise_alone(own)
+            self._raise_alone(flag)
             yield crown
         finally:
-            self._lower(own)
+            self._lower(flag)
 
     def _raise_alone(self, flag: str) -> None:
         seen: dict[str, float] = {}

@@ -11,6 +11,7 @@ import mlflow
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
+from sqlalchemy.exc import DatabaseError
 
 from slidegate.backends.mlflow.location import artifacts_of, model_folder, tracking_uri
 from slidegate.backends.mlflow.registry import Registry
@@ -36,6 +37,8 @@ def open_store(study: Study, workspace: Workspace, name: str | None = None) -> I
         yield Store(name or study.name, artifacts_of(study, workspace))
     except MlflowException as error:
         raise SlidegateError(f"MLflow at {uri}: {error.message}") from error
+    except DatabaseError as error:
+        raise SlidegateError(f"MLflow's database {uri} cannot be used: {error.orig}.") from error
 
 
 class Store:
@@ -70,6 +73,20 @@ class Store:
         experiments = [experiment.experiment_id for experiment in everything]
         runs = self._client.search_runs(experiments, f"tags.`{tag}` = '{value}'", ViewType.ALL, 1)
         return str(runs[0].info.run_id) if runs else None
+
+    def registered_sweeps(self) -> list[Run]:
+        """The sweeps of any study whose model is a version under any name."""
+        everything = self._client.search_experiments(ViewType.ALL, _MOST_RUNS)
+        names = {experiment.experiment_id: experiment.name for experiment in everything}
+        runs = self._client.search_runs(
+            list(names), "tags.kind = 'sweep'", ViewType.ALL, _MOST_RUNS
+        )
+        registered = self.registered_anywhere()
+        return [
+            _run(run, names[run.info.experiment_id])
+            for run in runs
+            if run.data.tags.get("model_uri") in registered
+        ]
 
     def get_run(self, run_id: str) -> Run:
         try:

@@ -28,6 +28,8 @@ class Version(Section):
     number: int
     run_id: str
     """The sweep that first chose the model."""
+    source: str
+    """The URI of the stored model."""
     tags: dict[str, str]
     description: str
 

@@ -65,7 +65,7 @@ def some(lines: Sequence[str], most: int) -> None:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], whole: int = 0) -> None:
-    """The first `whole` columns are never wrapped, so that an id can be copied from them."""
+    """The first `whole` columns are never wrapped."""
     grid = Table(*headers, box=box.SIMPLE_HEAD, pad_edge=False)
     for number, column in enumerate(grid.columns):
         column.overflow, column.no_wrap = "fold", number < whole

@@ -45,6 +45,8 @@ def _(result: GateResult) -> None:
 @advise.register
 def _(result: GateResult, invocation: Invocation) -> None:
     if result.verdict.outcome == "pass" and result.version != result.champion:
+        if result.rolled_back:
+            say("This model was rolled back, so a run does not promote it.")
         command = invocation.command(
             "promote", "--version", str(result.version), *["--restored"] * invocation.restored
         )

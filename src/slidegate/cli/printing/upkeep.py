@@ -7,13 +7,14 @@ from slidegate.errors import listing
 from slidegate.steps.preview import Plan
 from slidegate.steps.results import StepState
 from slidegate.steps.status import Status
+from slidegate.steps.sweep.model_files import REMEDY
 
 _NEWEST_SWEEPS = 10
 
 
 @show.register
 def _(plan: Plan) -> None:
-    table(["step", "a run would", "why"], map(_row, plan.steps))
+    table(["step", "a run would", "why"], map(_row, plan.steps), whole=1)
     if plan.unread_files:
         say(f"{plan.unread_files:,} new or touched files were not read here, and count as changed.")
     if plan.error:
@@ -25,31 +26,33 @@ def _(plan: Plan) -> None:
 @show.register
 def _(status: Status) -> None:
     show(status.plan)
-    if sweeps := status.sweeps[:_NEWEST_SWEEPS]:
-        rows = [
-            [
-                sweep.run_id,
-                sweep.last_asked_for[:16].replace("T", " "),
-                sweep.data_version,
-                sweep.candidate or "unfinished",
-                (sweep.verdict or "").replace("_", " "),
-                sweep.version or "",
-            ]
-            for sweep in sweeps
+    if status.sweeps:
+        say("\nSweeps, newest first. `promote --run` and `restore --run` take these ids.", "bold")
+    for sweep in status.sweeps[:_NEWEST_SWEEPS]:
+        say(f"{sweep.run_id}, last run {sweep.last_asked_for[:16].replace('T', ' ')} UTC")
+        facts = [
+            f"data {sweep.data_version}",
+            f"candidate {sweep.candidate}" if sweep.candidate else "unfinished",
+            _in_words(sweep.verdict),
+            f"version {sweep.version}" if sweep.version else "",
         ]
-        headers = ["sweep (for --run)", "last run (UTC)", "data version", "candidate", "verdict"]
-        table([*headers, "version"], rows, whole=1)
-        if older := len(status.sweeps) - len(sweeps):
-            say(f"--json also lists the {older:,} older sweeps.")
+        say(f"  {', '.join(filter(None, facts))}")
+    if older := len(status.sweeps[_NEWEST_SWEEPS:]):
+        say(f"--json also lists the {older:,} older sweeps.")
     if status.versions:
-        versions = [
-            [v.version, v.run_id, v.verdict or "", "champion" * (v.version == status.champion)]
-            for v in status.versions
-        ]
-        table(["version", "judged in sweep", "verdict", ""], versions, whole=2)
+        say("\nVersions, newest first. `promote --version` takes these numbers.", "bold")
+    for version in status.versions:
+        say(f"{version.version}: {_in_words(version.verdict)}, in sweep {version.run_id}")
+        if version.fault:
+            say(f"  It cannot be used: {version.fault}. {REMEDY}", "red")
+    say("")
     say(f"The champion is version {status.champion}." if status.champion else "No champion yet.")
     used = (f"{name} {size(count)}" for name, count in status.disk_bytes.items())
     say(f"On the disk: {', '.join(used)}.")
+
+
+def _in_words(verdict: str | None) -> str:
+    return (verdict or "not judged").replace("_", " ")
 
 
 def _row(state: StepState) -> list[object]:

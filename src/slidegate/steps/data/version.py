@@ -10,7 +10,7 @@ from slidegate.backends import s3
 from slidegate.cohorts.assembly import select_slides
 from slidegate.cohorts.manifest import MANIFEST_COLUMNS
 from slidegate.cohorts.tables import require_table, save_csv
-from slidegate.errors import InputError, SlidegateError
+from slidegate.errors import InputError, NotCachedError, SlidegateError
 from slidegate.runtime.files import file_digest, key_of, remove, write_text
 from slidegate.steps import keys
 from slidegate.steps.context import Context
@@ -56,7 +56,8 @@ def _copy_table(table: Table, context: Context, copy: Path) -> None:
     else:
         path = context.workspace.locate(table.path)
         if table.url and not path.exists():
-            path = copy.with_name("download") if context.is_preview else path
+            if context.is_preview:
+                raise NotCachedError(f"{table.path} has yet to be downloaded")
             _download(table, path)
         require_table(path)
         shutil.copyfile(path, copy)

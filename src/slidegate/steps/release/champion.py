@@ -11,6 +11,7 @@ from slidegate.features.store import MISSING, OK
 from slidegate.inference.card import Card
 from slidegate.steps.context import Context
 from slidegate.steps.release.frozen import embed_for, fetched, score_frozen
+from slidegate.steps.release.versions import require_whole_model
 from slidegate.steps.sweep.seen import completed, unchecked_ids
 from slidegate.study.schema import Study
 
@@ -39,6 +40,7 @@ def score_champion(rival: Version, store: Store, context: Context) -> ChampionSc
     study, workspace = context.study, context.workspace
     name = f"Version {rival.number}, the model to match,"
     try:
+        require_whole_model(store, rival.source, f"Version {rival.number}")
         with fetched(store.registry.uri(rival.number), workspace) as folder:
             card = Card.read(folder)
             seen = completed(card.seen, store)

@@ -72,7 +72,7 @@ def promote(
                 raise NotPassedError(objection)
             chosen = chosen or record_version(store, run_id)
             if not previous or previous.number != chosen.number:
-                require_whole_model(store, chosen.run_id)
+                require_whole_model(store, chosen.source, f"Version {chosen.number}")
                 forced = f"{reason} (Overridden: {objection})" if objection else ""
                 record_promotion(registry, chosen, tracked, forced)
                 crown(chosen.number)
@@ -96,6 +96,7 @@ def rollback(study: Study, workspace: Workspace) -> Promotion:
                 raise NotPassedError("The champion has just changed. Look, then try again.")
             if not (earlier := champions[1:]):
                 raise InputError(f"The champion, version {meant.number}, replaced no other.")
+            require_whole_model(store, earlier[0].source, f"Version {earlier[0].number}")
             record_rollback(registry, meant, earlier)
             crown(earlier[0].number)
     return Promotion(model=study.name, version=earlier[0].number, previous=meant.number)

@@ -28,6 +28,7 @@ class GateResult(Stored):
     version: int | None = None
     """In the registry, which takes only models that have passed."""
     champion: int | None = None
+    rolled_back: bool = False
     promote_now: bool = False
 
     @classmethod
@@ -35,16 +36,17 @@ class GateResult(Stored):
         return workspace.reports / "gate" / "verdict.json"
 
     def as_things_stand(self, tracked: Tracked, study: Study) -> Self:
-        """Fill in `version`, `champion` and `promote_now`, which change without a new verdict."""
+        """Fill in what the registry says, which can change without a new verdict."""
         run = tracked.sweep(self.run_id)
         model_key = run.tags.get(MODEL_KEY) if run else None
         version, passed = tracked.version_of(model_key), self.verdict.outcome == "pass"
         # What a person has rolled back, only a person promotes again.
-        automatic = study.promotion == "auto" and not tracked.was_rolled_back(model_key)
+        rolled_back = tracked.was_rolled_back(model_key)
         standing = {
             "version": version and version.number,
             "champion": tracked.champion and tracked.champion.number,
-            "promote_now": passed and automatic,
+            "rolled_back": rolled_back,
+            "promote_now": passed and study.promotion == "auto" and not rolled_back,
         }
         return self.model_copy(update=standing)
 

@@ -10,7 +10,7 @@ from slidegate.backends.mlflow.registry import Registry
 from slidegate.backends.mlflow.store import Store
 from slidegate.backends.mlflow.tracked import MODEL_KEY, REPLACED, ROLLED_BACK, Tracked, Version
 from slidegate.errors import InputError
-from slidegate.steps.sweep.model_files import damage_to
+from slidegate.steps.sweep.model_files import GONE, REMEDY, damage_to
 
 MODEL_CARD = "model-card.md"
 _OF_THE_VERDICT = (MODEL_KEY, "data_version", "rules", "slide_attributes", "challenged", "verdict")
@@ -27,7 +27,7 @@ def record_version(store: Store, run_id: str) -> Version:
     tags = counts | {key: run.tags[key] for key in _OF_THE_VERDICT}
     tags = {"judged_in": run_id} | tags
     if (version := store.tracked().version_of(run.tags[MODEL_KEY])) is None:
-        require_whole_model(store, run_id)
+        require_whole_model(store, run.tags["model_uri"], f"The model of run {run_id}")
         number, forced = registry.register(run.tags["model_uri"], run_id, tags), ""
     else:
         number, forced = version.number, version.tags.get("forced", "")
@@ -41,15 +41,12 @@ def record_version(store: Store, run_id: str) -> Version:
     return next(version for version in registry.versions() if version.number == number)
 
 
-def require_whole_model(store: Store, run_id: str) -> None:
-    """Refuse a sweep's model whose files are gone or damaged."""
-    uri = store.get_run(run_id).tags["model_uri"]
-    faults = damage_to(store.local_folder(uri)) if store.has_model(uri) else ["its files are gone"]
-    if faults:
-        raise InputError(
-            f"The model of run {run_id} cannot be used: {faults[0]}. Run the study with that "
-            "run's settings, which stores the model again."
-        )
+def require_whole_model(store: Store, uri: str, name: str) -> None:
+    """Refuse a stored model whose files are gone or damaged. `name` says which it is."""
+    if not uri.startswith("models:/m-"):  # Registered by hand, from somewhere else.
+        return
+    if fault := damage_to(store.local_folder(uri)) if store.has_model(uri) else GONE:
+        raise InputError(f"{name} cannot be used: {fault}. {REMEDY}")
 
 
 def record_promotion(registry: Registry, chosen: Version, tracked: Tracked, forced: str) -> None:

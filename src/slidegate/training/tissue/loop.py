@@ -70,9 +70,9 @@ class TissueTrainer:
         job.folder.mkdir(parents=True, exist_ok=True)
         self._pixels, self._labels = {}, {}
         for part, patches in job.patches.groupby("part"):
-            own = patches.iloc[self.group.share(list(range(len(patches))))]
-            self._pixels[part] = decoded(own, job.tiles, job.folder, torch.get_num_threads())
-            self._labels[part] = np.searchsorted(job.classes, own["class"].to_numpy(str))
+            share = patches.iloc[self.group.share(list(range(len(patches))))]
+            self._pixels[part] = decoded(share, job.tiles, job.folder, torch.get_num_threads())
+            self._labels[part] = np.searchsorted(job.classes, share["class"].to_numpy(str))
 
         torch.manual_seed(settings.seed)
         self.network = TissueClassifier(
