@@ -19,7 +19,8 @@ from tests.support.studies import (
 
 
 @pytest.mark.long
-def test_it_keeps_its_runs_versions_and_champion_also_after_clean(tmp_path):
+def test_it_keeps_its_runs_versions_and_champion_also_after_clean(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)  # It would put this checkout first.
     if not has_release():
         unavailable("this checkout lacks the release's commit")
     release, study = install_release(tmp_path / "release"), tmp_path / "study"
