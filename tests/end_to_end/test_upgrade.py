@@ -10,8 +10,8 @@ from tests.support.released import has_release, install_release
 from tests.support.studies import (
     champion_of,
     dvc_status,
+    opened,
     registry,
-    replace_in,
     runs_of,
     slidegate,
     write_study,
@@ -25,15 +25,13 @@ def test_it_keeps_its_runs_versions_and_champion_also_after_clean(tmp_path, monk
         unavailable("this checkout lacks the release's commit")
     release, study = install_release(tmp_path / "release"), tmp_path / "study"
     write_study(study, tmp_path / "slides")
-    replace_in(study / "study.yaml", "at_least: 0.55", "at_least: 0.55\n  margin: 0.5")
     slide = min(tmp_path.glob("slides/external/*"))
     predicting = ["predict", study, slide, "--no-heatmaps", "--out"]
-    for words in (
-        ["run", study],
-        ["run", study, "--set=training.seed=1"],
-        [*predicting, tmp_path / "old"],
-    ):
-        subprocess.run([release, *words], check=True)
+    subprocess.run([release, "run", study], check=True)
+    seed = "--set=training.seed=1"
+    assert subprocess.call([release, "gate", study, seed]) in (0, 3)
+    subprocess.run([release, "promote", study, seed, "--force", "--reason=A test."], check=True)
+    subprocess.run([release, *predicting, tmp_path / "old"], check=True)
     runs, expected = (
         {run.info.run_id for run in runs_of(study)},
         pd.read_csv(tmp_path / "old/predictions.csv"),
@@ -59,7 +57,8 @@ def test_it_keeps_its_runs_versions_and_champion_also_after_clean(tmp_path, monk
     restored = slidegate("restore", study, "--run", oldest["run_id"], "--json").json
     assert restored["data_version"] == oldest["data_version"]
     slidegate("train", study, "--restored")
-    gate = slidegate("run", study, "--json").json["gate"]
-    assert (gate["challenged"], gate["champion"]) == (1, 3)
+    gate = opened(study).run().gate
+    assert (gate.challenged, gate.cause, len(gate.verdict.rules)) == (1, "", 4)
     assert dvc_status(study) == {}
-    assert slidegate("rollback", study, "--json").json["version"] == 1
+    assert opened(study).promote(force="A test.").version == 3
+    assert opened(study).rollback().version == 1
