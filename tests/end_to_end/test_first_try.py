@@ -9,7 +9,7 @@ from PIL import Image
 from slidegate.slides.writing import write_slide
 from tests.support.mosaics import INKS
 from tests.support.slides import glass, tissue
-from tests.support.studies import slidegate
+from tests.support.studies import opened, slidegate
 
 STUDY = """\
 name: first
@@ -34,8 +34,8 @@ def test_a_few_slides_are_embedded_and_each_has_its_picture(tmp_path, ray_addres
         "tiles: {size: 64, mpp: 2}\nencoder: resnet18\n"
     )
 
-    printed = slidegate("embed", tmp_path, compute__address=ray_address).out
-    assert "inked loses 50% of its tissue to ink and 0% to blur" in printed
+    opened(tmp_path).step("embed")
+    assert "inked loses 50% of its tissue to ink and 0% to blur" in slidegate("embed", tmp_path).out
     index = pd.read_csv(tmp_path / "data/features.csv", index_col="slide_id").sort_index()
     assert list(index["status"]) == ["missing", "too_coarse", "no_tissue", "ok", "no_pixel_size"]
     assert list(index["lost_to_ink"].fillna(-1)) == [-1, -1, 0, 0.5, -1]

@@ -101,6 +101,7 @@ def test_each_input_redoes_what_depends_on_it_and_what_the_dry_run_said(
     assert dvc_status(study) == {}
 
 
+@pytest.mark.long
 def test_damaged_results_are_made_again(first_run, study, ray_address):
     (trial,) = study.glob("trials/*/")
     original = {path.name: path.read_bytes() for path in trial.glob("*.csv")}

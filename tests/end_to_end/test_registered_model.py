@@ -118,6 +118,7 @@ def test_every_file_obeys_the_umask(first_run):
     assert [p for p in shared if p.stat().st_mode & 0o044 != 0o044 & ~umask] == []
 
 
+@pytest.mark.long
 def test_the_python_api_leaves_the_environment_as_it_was(first_run, slides):
     script = (
         "import os, sys; before = dict(os.environ); from slidegate.api import open_study; "

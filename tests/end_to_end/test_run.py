@@ -126,7 +126,7 @@ def test_shuffled_labels_exit_3_and_leave_the_champion(study, ray_address):
 
 def test_under_manual_promotion_a_pass_waits_for_the_command_that_is_printed(study):
     registry(study).delete_registered_model_alias("small", "champion")
-    printed = slidegate("run", study, promotion="manual", **{"gate.0.at_least": 0.56}).out
+    printed = slidegate("run", study, promotion="manual", evaluation__max_failed_share=0.2).out
     assert registry(study).get_registered_model("small").aliases == {}
     with pytest.raises(NotPassedError, match="rules changed"):
         opened(study).promote()

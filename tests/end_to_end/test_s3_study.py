@@ -8,7 +8,9 @@ import boto3
 import h5py
 import pytest
 
+from slidegate.backends.mlflow.location import tracking_uri
 from slidegate.runtime.files import file_digest
+from slidegate.study.workspace import Workspace
 from tests.support.minio import running_minio
 from tests.support.studies import opened, slidegate
 
@@ -31,6 +33,9 @@ def bucket(first_run, tmp_path, minio_port, ray_address):
 
 
 def test_restore_brings_back_a_runs_data_in_a_fresh_folder(first_run, bucket, study, tmp_path):
+    tracking_uri(
+        opened(study).settings, Workspace(study)
+    )  # Points the copied store at its own files.
     settings = {
         f"cohorts__{name}__slides": f"s3://lab/slides/{name}" for name in ("internal", "external")
     }

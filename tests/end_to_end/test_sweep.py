@@ -45,7 +45,13 @@ def sweep(first_run, tmp_path_factory):
 
     root = {"PYTHONPATH": str(Path(__file__).parents[2])}
     printed = slidegate(
-        "compare", study, under=cluster, env=root, compute__address=ADDRESS, split__folds=2
+        "compare",
+        study,
+        under=cluster,
+        env=root,
+        compute__address=ADDRESS,
+        split__folds=2,
+        training__epochs=4,
     )
     return study, printed.out
 

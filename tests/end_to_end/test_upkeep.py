@@ -89,6 +89,7 @@ def test_calibration_is_part_of_a_models_identity(study):
         assert ensemble.model_key != before
 
 
+@pytest.mark.long
 def test_clean_frees_what_no_setting_and_no_version_needs(study, ray_address):
     needed = {*study.glob("trials/*"), *study.glob("data/features/*")}
     tried = open_study(study, *QUICK, "tiles.limit=1")

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from slidegate.backends.mlflow.location import artifacts_of, has_store, model_folder
+from slidegate.backends.mlflow.location import has_store, own_model_folder
 from slidegate.backends.mlflow.tracked import MODEL_KEY
 from slidegate.backends.pyfunc import stored_at
 from slidegate.cohorts.tables import load_csv
@@ -119,7 +119,7 @@ def train(context: Context) -> Demand:
         run = context.tracked().sweep(sweep.run_id)
         if run is None or run.deleted:
             reasons.append(f"MLflow does not have the sweep under the name '{context.study.name}'")
-        folder = model_folder(artifacts_of(context.study, workspace), sweep.model_uri)
+        folder = own_model_folder(context.study, workspace, sweep.model_uri)
         reasons += model_faults(folder, context.checksums.of_file)
         if any(ensembles[n].model_key != key for n, key in sweep.models.items() if n in ensembles):
             reasons.append("its trials are not those of the last sweep")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from slidegate.backends.mlflow.location import ARTIFACTS, artifacts_of, model_folder
+from slidegate.backends.mlflow.location import ARTIFACTS, own_model_folder
 from slidegate.backends.mlflow.tracked import MODEL_KEY, Tracked
 from slidegate.steps.preview import Plan, plan_in, previewed
 from slidegate.steps.sweep.model_files import damage_to
@@ -47,13 +47,11 @@ def status(study: Study, workspace: Workspace) -> Status:
     """Describe the study. Nothing in it is changed."""
     with previewed(study, workspace) as context:
         plan, tracked = plan_in(context), context.tracked()
-        artifacts = artifacts_of(study, context.workspace)
         faults = {
             version.number: damage_to(
-                model_folder(artifacts, version.source), context.checksums.of_file
+                own_model_folder(study, workspace, version.source), context.checksums.of_file
             )
             for version in tracked.versions
-            if version.source.startswith("models:/m-")
         }
     folders = {
         "features": workspace.features,

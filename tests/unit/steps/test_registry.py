@@ -187,6 +187,14 @@ def test_a_study_that_shares_anothers_store_keeps_its_files(lab, tmp_path):
         assert store.download(run, MODEL_CARD, tmp_path / "copy").exists()
 
 
+def test_a_model_is_found_wherever_its_experiment_keeps_its_files(lab, tmp_path):
+    lab.store._client.create_experiment("placed", (tmp_path / "elsewhere").as_uri())
+    placed = STUDY.model_copy(update={"name": "placed"})
+    with open_store(placed, lab.workspace) as store:
+        Lab(lab.workspace, store).judged()
+    assert lab.promote(placed).version == 1
+
+
 def test_of_several_promotions_at_once_one_wins(lab, monkeypatch):
     for _ in range(3):
         lab.judged()

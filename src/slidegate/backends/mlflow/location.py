@@ -38,18 +38,20 @@ def database_of(uri: str) -> Path | None:
     return Path(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else None
 
 
+def own_model_folder(study: Study, workspace: Workspace, uri: str) -> Path | None:
+    """Where a model's files are in the study's own store. Of any other, only MLflow can tell."""
+    if study.mlflow is not None or not uri.startswith("models:/m-"):
+        return None
+    return workspace.locate(ARTIFACTS) / "models" / uri.removeprefix("models:/")
+
+
 def artifacts_of(study: Study, workspace: Workspace) -> Path | None:
-    """The folder of the store's files; None if a server keeps them."""
+    """The folder for a new experiment's files; None if a server keeps them."""
     if (uri := tracking_uri(study, workspace)).startswith("http"):
         return None
     # Beside the database, which other studies may share.
     home = database.parent if (database := database_of(uri)) else workspace.locate(".")
     return home.resolve() / ARTIFACTS
-
-
-def model_folder(artifacts: Path | None, uri: str) -> Path | None:
-    """Where a stored model's files are, unless a server keeps them."""
-    return artifacts and artifacts / "models" / uri.removeprefix("models:/")
 
 
 def has_store(study: Study, workspace: Workspace) -> bool:

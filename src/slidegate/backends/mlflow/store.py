@@ -11,9 +11,10 @@ import mlflow
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
 from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
+from mlflow.utils.file_utils import local_file_uri_to_path
 from sqlalchemy.exc import DatabaseError
 
-from slidegate.backends.mlflow.location import artifacts_of, model_folder, tracking_uri
+from slidegate.backends.mlflow.location import artifacts_of, tracking_uri
 from slidegate.backends.mlflow.registry import Registry
 from slidegate.backends.mlflow.tracked import SWEEP, Run, Tracked
 from slidegate.backends.pyfunc import NOT_FOUND, Saver, save_slide_model
@@ -195,7 +196,12 @@ class Store:
         return uri
 
     def local_folder(self, uri: str) -> Path | None:
-        return model_folder(self._artifacts, uri)
+        """Where a stored model's files are, unless a server keeps them or it was deleted."""
+        if self._artifacts is None or not self.knows_model(uri):
+            return None
+        location = self._client.get_logged_model(uri.removeprefix("models:/")).artifact_location
+        is_local = location.startswith(("file:", "/"))
+        return Path(local_file_uri_to_path(location)).parent if is_local else None
 
     def store_once(self, uri: str, name: str) -> None:
         """Make this file of the model a hard link to the same bytes in an earlier model."""
@@ -215,8 +221,9 @@ class Store:
         return {version.source for version in self._client.search_model_versions()}
 
     def delete_model(self, uri: str) -> None:
+        folder = self.local_folder(uri)
         self._client.delete_logged_model(uri.removeprefix("models:/"))
-        if folder := self.local_folder(uri):
+        if folder:
             remove(folder)
 
     def knows_model(self, uri: str) -> bool:
