@@ -116,7 +116,9 @@ def test_a_resolved_study_means_the_same_after_its_journey(tmp_path, preset):
     assert arrived.model_dump_json() == study.model_dump_json()
 
 
-def test_the_pipeline_is_the_table_here_and_on_a_cluster(tmp_path):
+def test_the_pipeline_is_the_table_here_and_on_a_cluster(tmp_path, monkeypatch):
+    # For each setting, KFP looks up the module of every caller, which under pytest takes seconds.
+    monkeypatch.setattr("inspect.stack", lambda: [None, [None, None, None, "caller"]])
     here, there = (
         study_pipeline(all_steps(load_study(PRESETS["lmp1"])), cluster).pipeline_spec.root.dag.tasks
         for cluster in (None, cluster_from(tmp_path))
