@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 import sys
 from contextlib import suppress
 from itertools import combinations
@@ -129,7 +128,7 @@ def test_the_mlflow_ui_compares_the_children_and_opens_the_report(sweep, page):
         with suppress(requests.ConnectionError):
             return requests.get(f"{home}/health", timeout=5).ok
 
-    with started(command("ui", study, "--port", port), stderr=subprocess.DEVNULL) as server:
+    with started(command("ui", study, "--port", port)) as server:
         wait_until(answers, server)
         chosen = [children[f"{name} fold 0"].info.run_id for name in ("full", "no_graph", "abmil")]
         page.goto(

@@ -1,6 +1,7 @@
 """A real S3 server on loopback. `make test` installs it."""
 
 import os
+import secrets
 import socket
 import subprocess
 import time
@@ -18,9 +19,11 @@ ACCESS_KEY, SECRET_KEY = "dummy-access-key", "dummy-secret-key"
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Below the ports that the system hands out, so that Ray cannot take it before it is used."""
+    while True:
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", 22_000 + secrets.randbelow(10_000)))
+            return probe.getsockname()[1]
 
 
 def minio_environment(port):
