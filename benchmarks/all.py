@@ -36,6 +36,8 @@ examples/mnist_bags.py {data}/mil-benchmarks/mnist_5k.csv.gz
 -m benchmarks.calibration
 -m benchmarks.gate
 -m benchmarks.challenge
+-m benchmarks.attempts
+-m benchmarks.copies {data}
 """
 WITH_A_GPU = """\
 -m benchmarks.embedding {data}/kather2016

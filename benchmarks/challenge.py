@@ -31,7 +31,7 @@ def pass_rate(metric: str, values: tuple, size: tuple, correlation: float, cohor
         noise = random.multivariate_normal([0, 0], covariance, len(truth)).T
         chances = special.expit(np.outer(signals, truth - 0.5) + noise)
         pair = [Scored(truth, np.stack([1 - p, p], 1), (p > 0.5).astype(int)) for p in chances]
-        passes += judge_difference(rule, *pair, ["a", "b"]).outcome == "pass"
+        passes += judge_difference(rule, *pair, ["a", "b"], version=1).outcome == "pass"
     return passes / cohorts
 
 

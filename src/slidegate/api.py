@@ -176,19 +176,35 @@ class Study:
             return GateResult.read(context.workspace).verdict
 
     def promote(
-        self, *, version: int | None = None, run_id: str | None = None, force: str | None = None
+        self,
+        *,
+        version: int | None = None,
+        run_id: str | None = None,
+        reason: str | None = None,
+        force: str | None = None,
     ) -> Promotion:
-        """Make a version the champion. `force` is a reason to do so whatever the gate says."""
+        """Make a version the champion.
+
+        `reason` lets a pass through that waits for one. `force` is a reason to promote whatever
+        the gate says.
+        """
+        if reason is not None and force is not None:
+            raise InputError("Give `reason` or `force`, not both.")
         with self._working() as context:
             from slidegate.steps.release.promote import promote
 
             run_through("split", context, restored=self._restored)
             return promote(
-                context.study, self._workspace, version=version, run_id=run_id, reason=force
+                context.study,
+                self._workspace,
+                version=version,
+                run_id=run_id,
+                reason=reason if force is None else force,
+                force=force is not None,
             )
 
     def rollback(self) -> Promotion:
-        """Restore the champion before this one."""
+        """Undo the last promotion."""
         with _contained():
             from slidegate.steps.release.promote import rollback
 

@@ -31,10 +31,10 @@ def test_the_version_holds_its_verdict_and_a_card_without_patients(first_run):
     for text in (card, version.description):
         assert "For research use, not for diagnosis" in text
         assert first_run.result["sweep"]["data_version"] in text
-        assert (
-            f"| {rule['rule']} | {rule['estimate']:.3f} | {rule['bound']:.3f} | 32 | pass" in text
-        )
-    assert "| patients | 40 | 32 |" in card
+        numbers = f"estimate {rule['estimate']:.3f}, bound {rule['bound']:.3f} (95%), 32 patients"
+        assert f"{rule['rule']}: {numbers}. Pass." in text
+        assert "trained or tuned on 32 of 40 slides" in text
+    assert "| patients | 32 | 32 |" in card
     assert "SYNTHETIC" not in card
 
 
@@ -50,8 +50,8 @@ def test_a_worse_candidate_is_refused_then_forced_then_rolled_back(first_run, st
     assert duels[1]["outcome"] == "fail"
     assert (result["challenged"], result["models_scored"]) == (1, {"external": 2})
 
-    assert "Its verdict: fail" in slidegate("promote", study, expect=3).err
-    assert "go together" in slidegate("promote", study, "--force", expect=2).err
+    assert "its verdict is fail" in slidegate("promote", study, expect=3).err
+    assert "needs a --reason" in slidegate("promote", study, "--force", expect=2).err
     assert champion_of(study) == 1
     assert "forced" in slidegate("promote", study, "--force", "--reason", "A trial.").out
     assert champion_of(study) == 2

@@ -36,7 +36,7 @@ def test_a_model_that_finds_the_signal_becomes_the_champion(first_run):
 
 def test_every_run_holds_its_settings_code_and_data(first_run):
     runs = runs_of(first_run.study)
-    assert [run.info.status for run in runs] == ["FINISHED"] * 2
+    assert [run.info.status for run in runs] == ["FINISHED"] * 3
     for run in runs:
         files = {file.path for file in registry(first_run.study).list_artifacts(run.info.run_id)}
         assert {"dvc.lock", "params.json"} <= files
@@ -44,7 +44,7 @@ def test_every_run_holds_its_settings_code_and_data(first_run):
         assert run.data.tags["data_version"] == first_run.result["sweep"]["data_version"]
         assert re.fullmatch("[0-9a-f]{16}", run.data.tags["code_version"])
         assert run.data.metrics["external/external/codel_auroc"] > 0.8
-        assert {data.dataset.name for data in run.inputs.dataset_inputs} == {"internal", "external"}
+        assert {data.dataset.name for data in run.inputs.dataset_inputs} >= {"internal", "external"}
 
 
 def test_bags_have_the_documented_format(first_run):
@@ -78,7 +78,7 @@ def test_a_second_run_repeats_no_work_and_loads_no_heavy_library(study):
     assert (
         times_of(study, "data/features/*/*.h5", "trials/*/*", "reports/**/*", "mlflow.db") == before
     )
-    assert len(runs_of(study)) == 2
+    assert len(runs_of(study)) == 3
     assert re.search(r"external: codel auroc ≥ 0.55.*Verdict: pass.* ui ", printed.out, re.DOTALL)
     imported = set(
         re.findall(r"\| +(\w+)$", printed.err + (study / "slidegate.log").read_text(), re.M)

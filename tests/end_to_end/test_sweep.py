@@ -55,9 +55,10 @@ def sweep(first_run, tmp_path_factory):
     return study, printed.out
 
 
-def children_of(study):
+def children_of(study, kind="trial"):
     parent = json.loads((study / "reports/sweep.json").read_text())["run_id"]
-    runs = [run for run in runs_of(study) if run.data.tags.get("mlflow.parentRunId") == parent]
+    runs = [run for run in runs_of(study) if run.data.tags.get("sweep_run") == parent]
+    runs = [run for run in runs if run.data.tags["kind"] == kind]
     return parent, {run.info.run_name: run for run in runs}
 
 

@@ -57,14 +57,18 @@ def show_verdict(study: str, target: str) -> None:
     result = GateResult.read(Workspace.at(study))
     verdict, lines = result.verdict, [f"candidate: {result.candidate}"]
     if result.version is not None:
-        lines.append(f"registered as version {result.version}")
+        waits = ", which waits for `slidegate promote --reason`" * bool(verdict.holds)
+        lines.append(f"registered as version {result.version}{waits}")
     for rule in verdict.rules:
-        found = {"estimate": rule.estimate, "95% bound": rule.bound}
-        facts = [f"{name} {value:.3f}" for name, value in found.items() if value is not None]
+        facts = []
+        if rule.estimate is not None:
+            facts = [f"estimate {rule.estimate:.3f}", f"bound {rule.bound_in_words}"]
         facts += filter(None, [f"{rule.patients} patients", rule.reason])
         lines.append(f"{rule.outcome}: {rule.rule} ({', '.join(facts)})")
     # As a block of code, in which the ids that a reason may name stay text.
-    block = textwrap.indent("\n".join([*lines, *verdict.reasons]), "    ")
+    block = textwrap.indent(
+        "\n".join([*lines, *verdict.reasons, *verdict.notes, *verdict.holds]), "    "
+    )
     write_text(Path(target), f"# Verdict: {verdict.outcome.replace('_', ' ')}\n\n{block}\n")
 
 

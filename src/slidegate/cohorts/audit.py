@@ -9,7 +9,7 @@ from slidegate.cohorts.audit_rows import identity_suite, label_suite, spreadshee
 from slidegate.cohorts.audit_scores import score_suites
 from slidegate.cohorts.audit_stains import stain_suite
 from slidegate.cohorts.checks import Check, Suite, between, one_of
-from slidegate.cohorts.findings import TOO_FEW_TO_TRAIN, CohortCounts
+from slidegate.cohorts.findings import TOO_FEW_TO_TRAIN, CohortCounts, Requirement
 from slidegate.cohorts.labels import WHOLE_NUMBER, patient_labels
 from slidegate.errors import listing
 from slidegate.study.rules import MIN_PATIENTS
@@ -23,7 +23,11 @@ _ENOUGH_CALLS = 10
 
 
 def audit_suites(
-    assembly: Assembly, counts: dict[str, CohortCounts], checksums: pd.Series, study: Study
+    assembly: Assembly,
+    counts: dict[str, CohortCounts],
+    checksums: pd.Series,
+    study: Study,
+    requirements: list[Requirement],
 ) -> list[Suite]:
     """Return every suite of checks that has rows to check."""
     suites = [
@@ -39,7 +43,7 @@ def audit_suites(
         _file_suite(assembly),
         unreadable_suite(assembly, checksums),
         _training_suite(counts, study),
-        _gate_suite(counts, study),
+        _gate_suite(counts, study, requirements),
         _choice_suite(assembly),
     ]
     return [suite for suite in suites if not suite.table.empty]
@@ -159,7 +163,10 @@ def _training_suite(counts: dict[str, CohortCounts], study: Study) -> Suite:
     return Suite("training", table.astype({"smallest_class": float}), checks)
 
 
-def _gate_suite(counts: dict[str, CohortCounts], study: Study) -> Suite:
+def _gate_suite(
+    counts: dict[str, CohortCounts], study: Study, requirements: list[Requirement]
+) -> Suite:
+    can_pass = {found.rule: found.can_pass for found in requirements}
     rows: list[dict[str, object]] = []
     for cohort in study.named("external"):
         for name, task in study.labels.learnt.items():
@@ -168,7 +175,9 @@ def _gate_suite(counts: dict[str, CohortCounts], study: Study) -> Suite:
             row = {"file": cohort, "task": name, "sizes": _patients(scarce)}
             rows.append(row | {"smallest_class": min(sizes.values())})
             rules = [rule for rule in study.gate if (rule.cohort, rule.task) == (cohort, name)]
-            rows += [row | {"rule": str(r), "support": r.support(sizes)} for r in rules]
+            for rule in map(str, rules):
+                rests_on = _patients(scarce or sizes)
+                rows.append(row | {"rule": rule, "sizes": rests_on, "can_pass": can_pass[rule]})
     checks = [
         Check(
             "too few patients for AUROC",
@@ -180,12 +189,12 @@ def _gate_suite(counts: dict[str, CohortCounts], study: Study) -> Suite:
         Check(
             "rule cannot pass",
             "warning",
-            between("support", low=MIN_PATIENTS),
+            one_of("can_pass", True),
             "'{rule}' rests on {sizes}",
-            "No model can pass this gate. Change the rule, or add an external cohort.",
+            "No model can pass this gate. Change the rule, or add external patients.",
         ),
     ]
-    columns = ["file", "task", "sizes", "rule", "smallest_class", "support"]
+    columns = ["file", "task", "sizes", "rule", "smallest_class", "can_pass"]
     return Suite("gate", pd.DataFrame(rows, columns=columns), checks)
 
 

@@ -26,11 +26,21 @@ class Decision(Section):
     cohort: str
     action: str
     where: str
+    columns: list[str] = []
+    """The columns under `where`. Its values may be ids, so a model card shows only these."""
     reason: str
     slides: int
     patients: int
     absent: list[str] = []
     """Values under `where` that no row of the table has."""
+
+
+class Requirement(Section):
+    """The least that passes a gate rule on the study's patients, at a first attempt."""
+
+    rule: str
+    takes: str
+    can_pass: bool = True
 
 
 class CohortCounts(Section):
@@ -53,6 +63,7 @@ class Audit(Section):
     cohorts: dict[str, CohortCounts]
     findings: list[Finding]
     decisions: list[Decision]
+    requirements: list[Requirement] = []
 
     @property
     def errors(self) -> list[Finding]:

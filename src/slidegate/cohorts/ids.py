@@ -147,9 +147,10 @@ def file_stem(name: str) -> str:
 
 def person_keys(ids: pd.Series) -> pd.Series:
     """Make ids equal that differ only in case, punctuation, leading zeros or a trailing ".0"."""
-    return ids.map({text: _person_key(text) for text in ids.unique()}).astype(str)
+    return ids.map({text: person_key(text) for text in ids.unique()}).astype(str)
 
 
-def _person_key(text: str) -> str:
+def person_key(text: str) -> str:
+    """Return the letters and numbers of an id as words, by which it is compared with others."""
     words = re.findall(r"\d+|[^\W\d_]+", re.sub(r"^(\d+)[.,]0+$", r"\1", text).casefold())
     return " ".join(word.lstrip("0") or "0" for word in words)

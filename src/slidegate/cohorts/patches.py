@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from slidegate.cohorts.ids import person_key, person_keys
 from slidegate.cohorts.manifest import Checksums
 from slidegate.cohorts.splits import deal
 from slidegate.errors import InputError, listing, suggest
@@ -39,6 +41,23 @@ def list_patches(tissue: Tissue, workspace: Workspace, checksums: Checksums) -> 
     patches = patches.assign(part=pd.concat(parts))
     _require_learnable(patches)
     return patches.reset_index(drop=True)
+
+
+def cut_from(patches: pd.DataFrame, ids: pd.Series) -> pd.Series:
+    """Return which of these patient or slide ids name the source of a patch.
+
+    `patches` has each one's `path`, and the `slide` that the study's pattern found there, if any.
+    """
+    keys = person_keys(ids)
+    stated = person_keys(patches["slide"].drop_duplicates())
+    found = {start for slide in stated for start in accumulate(slide.split(), "{} {}".format)}
+    # Anywhere in a path, a short or plain id could be a patch's number or its place.
+    telling = set(keys[keys.str.fullmatch(r"(?=.*\d)(?=.*[^\d ])(?: ?\S){5,}")])
+    lengths = {key.count(" ") + 1 for key in telling}
+    for words in (person_key(path).split() for path in patches["path"] if telling):
+        runs = (" ".join(words[n : n + size]) for size in lengths for n in range(len(words)))
+        found.update(telling.intersection(runs))
+    return keys.isin(found)
 
 
 def _listed(source: Patches, workspace: Workspace) -> pd.DataFrame:

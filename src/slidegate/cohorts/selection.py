@@ -69,6 +69,7 @@ def select_rows(name: str, cohort: Cohort, workspace: Workspace, files: pd.DataF
             cohort=name,
             action=action,
             where=" and ".join(conditions) or f"cohort is {name}",
+            columns=list(where),
             reason=reason,
             slides=hit.sum(),
             patients=listed.slides.loc[hit, "patient_id"].nunique(),

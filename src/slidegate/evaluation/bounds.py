@@ -1,4 +1,4 @@
-"""One-sided 95% bounds that stay honest with few patients. Each row is one patient."""
+"""One-sided confidence bounds that stay honest with few patients. Each row is one patient."""
 
 from collections.abc import Sequence
 
@@ -9,12 +9,19 @@ from slidegate.evaluation.metrics import Floats, Scored, metric, proportion, squ
 from slidegate.study.rules import Rule
 
 ALPHA = 0.05
-_Z = float(special.ndtri(1 - ALPHA))
+"""The chance that a bound overstates, at a first attempt."""
 # With this many patients misranked, the data's variance and the worst case count the same.
 _DOUBT = 1.0
 
 
-def bound(name: str, scored: Scored, target: int | None = None, *, better: bool = False) -> float:
+def bound(
+    name: str,
+    scored: Scored,
+    target: int | None = None,
+    *,
+    better: bool = False,
+    alpha: float = ALPHA,
+) -> float:
     """Return the bound on the worse side: the upper one for the Brier score, else the lower.
 
     With `better`, the one on the other side.
@@ -23,8 +30,8 @@ def bound(name: str, scored: Scored, target: int | None = None, *, better: bool 
 
     def of_share(successes: float, trials: float) -> float:
         if better:
-            return 1 - clopper_pearson(trials - successes, trials)
-        return clopper_pearson(successes, trials)
+            return 1 - clopper_pearson(trials - successes, trials, alpha)
+        return clopper_pearson(successes, trials, alpha)
 
     if name == "accuracy":
         return of_share((scored.truth == scored.predicted).sum(), size)
@@ -39,7 +46,9 @@ def bound(name: str, scored: Scored, target: int | None = None, *, better: bool 
     if name == "auroc":
         influences = np.array([_influence(scored, c) for c in targets])
         bounds = [
-            1 - _newcombe(scored, c, 1 - e, i) if better else _newcombe(scored, c, e, i)
+            1 - _newcombe(scored, c, 1 - e, i, alpha)
+            if better
+            else _newcombe(scored, c, e, i, alpha)
             for c, e, i in zip(targets, estimates, influences, strict=True)
         ]
         correlation = _correlation(influences)
@@ -70,9 +79,9 @@ def target_of(rule: Rule, classes: Sequence[str]) -> int | None:
     return None if rule.class_name is None else classes.index(rule.class_name)
 
 
-def clopper_pearson(successes: float, trials: float) -> float:
-    """Return the exact one-sided 95% lower bound of a proportion."""
-    return float(special.betaincinv(successes, trials - successes + 1, ALPHA)) if successes else 0.0
+def clopper_pearson(successes: float, trials: float, alpha: float = ALPHA) -> float:
+    """Return the exact one-sided lower bound of a proportion."""
+    return float(special.betaincinv(successes, trials - successes + 1, alpha)) if successes else 0.0
 
 
 def pair_counts(scored: Scored, target: int) -> tuple[Floats, Floats]:
@@ -84,7 +93,9 @@ def pair_counts(scored: Scored, target: int) -> tuple[Floats, Floats]:
     return positives.astype(float), negatives.astype(float)
 
 
-def _newcombe(scored: Scored, target: int, estimate: float, influence: Floats) -> float:
+def _newcombe(
+    scored: Scored, target: int, estimate: float, influence: Floats, alpha: float
+) -> float:
     """The lowest AUROC from which the estimate is within z standard errors (Newcombe 2006).
 
     His variance assumes classes of like spread, so it is scaled up where the data's own is larger.
@@ -108,7 +119,7 @@ def _newcombe(scored: Scored, target: int, estimate: float, influence: Floats) -
 
     def excess(area: float) -> float:
         variance = doubt * area * (1 - area) / fewest + (1 - doubt) * scale * like_spread(area)
-        return float(corrected - area - _Z * np.sqrt(variance))
+        return float(corrected - area - special.ndtri(1 - alpha) * np.sqrt(variance))
 
     return float(optimize.brentq(excess, 0, corrected))
 

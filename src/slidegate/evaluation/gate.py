@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
-from slidegate.evaluation.bounds import bound, support, target_of
+from slidegate.evaluation.bounds import ALPHA, bound, support, target_of
 from slidegate.evaluation.challenge import Champion, challenge
 from slidegate.evaluation.estimates import why_undefined
 from slidegate.evaluation.metrics import Floats, Scored, metric
-from slidegate.evaluation.predictions import Decider, per_patient
+from slidegate.evaluation.predictions import Decider, per_patient, truth_column
+from slidegate.evaluation.shortcuts import shortcuts
 from slidegate.evaluation.verdict import CohortResult, Outcome, RuleResult, Verdict
 from slidegate.study.rules import MIN_PATIENTS, Rule
 
@@ -24,13 +25,16 @@ def judge(
     max_failed_share: float,
     champion: Champion | None = None,
     obstacle: str = "",
+    attempts: Mapping[str, int] | None = None,
+    strata: Sequence[str] = (),
 ) -> Verdict:
     """Return the gate's verdict on a candidate's predictions for the external cohorts.
 
     `slides` has every external slide: cohort, ids, status, truths and, if "ok", predictions.
 
     `seen` marks those of patients whom the candidate knows. An `obstacle` is why there can be no
-    comparison with the champion.
+    comparison with the champion. `attempts` says for each cohort which attempt this is, and
+    `strata` names the columns that could be shortcuts.
     """
     slides = _with_checked_predictions(slides, decider)
     names = dict.fromkeys([*sorted(set(slides["cohort"])), *(rule.cohort for rule in rules)])
@@ -47,12 +51,17 @@ def judge(
             failed=cohort_slides.loc[cohort_slides["status"] != "ok", "status"]
             .value_counts()
             .to_dict(),
+            attempt=(attempts or {}).get(name, 1),
         )
         for name, cohort_slides in by_cohort.items()
     }
     classes = {task: decider.scheme.tasks[task].classes for task in decider.outputs.values()}
     scored = [decider.scored(patients[r.cohort], r.task, r.within) for r in rules]
-    results = [judge_rule(r, s, classes[r.task]) for r, s in zip(rules, scored, strict=True)]
+    alphas = {name: alpha_of(cohort.attempt) for name, cohort in cohorts.items()}
+    results = [
+        judge_rule(r, s, classes[r.task], alphas[r.cohort])
+        for r, s in zip(rules, scored, strict=True)
+    ]
 
     problems: list[tuple[Outcome, str]] = []
     if leaked := slides.loc[slides["seen"], "patient_id"].nunique():
@@ -60,9 +69,11 @@ def judge(
         reason = f"The candidate was trained or tuned on {leaked} of the external patients"
         problems.append(("fail", f"{reason}. See `seen` in reports/gate/predictions.csv."))
     if champion:
-        duels = [challenge(rule, patients[rule.cohort], decider, champion) for rule in rules]
+        duels = [
+            challenge(r, patients[r.cohort], decider, champion, alphas[r.cohort]) for r in rules
+        ]
         results += filter(None, duels)
-        obstacle = "" if any(duels) else "The champion answers no task that a rule names."
+        obstacle = "" if any(duels) else f"Version {champion.version} answers no rule's task."
     if obstacle:
         problems.append(("insufficient_evidence", obstacle))
     if not cohorts:
@@ -72,16 +83,33 @@ def judge(
     elif constant := passing_constant(rules, scored, classes):
         problems.append(("insufficient_evidence", f"Always answering {constant} meets every rule."))
     for name in dict.fromkeys(rule.cohort for rule in rules):
-        if reason := _too_incomplete(name, cohorts[name], max_failed_share):
-            problems.append(("insufficient_evidence", reason))
+        own_rules = [rule for rule in rules if rule.cohort == name]
+        gaps = _gaps(name, by_cohort[name], own_rules, classes, max_failed_share)
+        problems += [("insufficient_evidence", gap) for gap in gaps]
 
     outcomes = [outcome for outcome, _ in problems] + [result.outcome for result in results]
     reasons = [reason for _, reason in problems]
-    return Verdict(outcome=_worst(outcomes), rules=results, reasons=reasons, cohorts=cohorts)
+    notes = [
+        f"This is candidate {cohorts[name].attempt} on the patients of '{name}' since the last "
+        f"pass, so its bounds there are at {100 * (1 - alphas[name]):.4g}%."
+        for name in dict.fromkeys(rule.cohort for rule in rules)
+        if cohorts[name].attempt > 1
+    ]
+    notes += shortcuts(rules, patients, decider, strata)
+    return Verdict(
+        outcome=_worst(outcomes), rules=results, reasons=reasons, cohorts=cohorts, notes=notes
+    )
 
 
-def judge_rule(rule: Rule, scored: Scored, classes: Sequence[str]) -> RuleResult:
-    """Judge one rule. It passes only if the estimate and its 95% bound both meet the limit."""
+def alpha_of(attempt: int) -> float:
+    """Return the chance of overstating that a bound may have. Each attempt is a chance of luck."""
+    return ALPHA / attempt
+
+
+def judge_rule(
+    rule: Rule, scored: Scored, classes: Sequence[str], alpha: float = ALPHA
+) -> RuleResult:
+    """Judge one rule. It passes only if the estimate and its bound both meet the limit."""
     target, patients = target_of(rule, classes), len(scored.truth)
     estimate = float(metric(rule.metric, scored, target)[0])
     outcome: Outcome = "insufficient_evidence"
@@ -89,7 +117,7 @@ def judge_rule(rule: Rule, scored: Scored, classes: Sequence[str]) -> RuleResult
         reason = f"undefined: {why_undefined(scored, classes, target, rule.metric)}"
         return RuleResult(rule=str(rule), patients=patients, outcome=outcome, reason=reason)
 
-    limit, fewest = bound(rule.metric, scored, target), support(rule, scored, classes)
+    limit, fewest = bound(rule.metric, scored, target, alpha=alpha), support(rule, scored, classes)
     if not rule.allows(estimate):
         outcome, reason = "fail", "the estimate misses the limit"
     elif fewest < MIN_PATIENTS:
@@ -103,6 +131,7 @@ def judge_rule(rule: Rule, scored: Scored, classes: Sequence[str]) -> RuleResult
         patients=patients,
         estimate=estimate,
         bound=limit,
+        confidence=1 - alpha,
         outcome=outcome,
         reason=reason,
     )
@@ -157,16 +186,36 @@ def _with_checked_predictions(slides: pd.DataFrame, decider: Decider) -> pd.Data
     return slides.assign(**numbers, status=slides["status"].mask(broken, "no_prediction"))
 
 
-def _too_incomplete(name: str, cohort: CohortResult, most: float) -> str:
-    """Return why too many of a cohort's slides or patients lack a prediction, or ""."""
-    if not cohort.slides:
-        return f"The cohort '{name}' has no slides."
-    failed, lost = sum(cohort.failed.values()), cohort.patients - cohort.scored_patients
-    if failed / cohort.slides > most:
-        return f"{failed} of {cohort.slides} slides of '{name}' failed: over {most:.0%}."
+def _gaps(
+    name: str,
+    slides: pd.DataFrame,
+    rules: Sequence[Rule],
+    classes: Mapping[str, Sequence[str]],
+    most: float,
+) -> list[str]:
+    """Say where too much lacks a prediction: in the cohort, or in a class that a rule needs."""
+    if slides.empty:
+        return [f"The cohort '{name}' has no slides."]
+    if gap := _too_incomplete(f"of '{name}'", slides, most):
+        return [gap]
+    needed = dict.fromkeys((r.task, c) for r in rules for c in r.needed(classes[r.task]))
+    gaps = (
+        _too_incomplete(
+            f"of '{name}' with {task} {c}", slides[slides[truth_column(task)] == c], most
+        )
+        for task, c in needed
+    )
+    return list(filter(None, gaps))
+
+
+def _too_incomplete(whose: str, slides: pd.DataFrame, most: float) -> str:
+    failed = slides["status"] != "ok"
     # Rules are per patient, and a few slides can be all that many patients have.
-    if lost / cohort.patients > most:
-        return f"{lost} of {cohort.patients} patients of '{name}' went unscored: over {most:.0%}."
+    lost = failed.groupby(slides["patient_id"]).all()
+    if failed.mean() > most:
+        return f"{failed.sum()} of {len(failed)} slides {whose} failed: over {most:.0%}."
+    if lost.mean() > most:
+        return f"{lost.sum()} of {len(lost)} patients {whose} went unscored: over {most:.0%}."
     return ""
 
 

@@ -32,6 +32,11 @@ class Decider(Section):
         ]
         return {name: name for name in self.thresholds} | {n + BY_RULE: n for n in derivable}
 
+    @property
+    def headers(self) -> list[str]:
+        """Of each predicted task's class, and of its probabilities."""
+        return [header for task in self.thresholds for header in (task, *self.columns(task))]
+
     def columns(self, output: str) -> list[str]:
         """Return the headers of an output's probabilities, one for each class."""
         return [f"{output}_{name}" for name in self.scheme.tasks[self.outputs[output]].classes]

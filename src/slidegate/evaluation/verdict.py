@@ -13,8 +13,15 @@ class RuleResult(Section):
     patients: int
     estimate: float | None = None
     bound: float | None = None
-    """The one-sided 95% confidence bound, on the side of the rule's limit."""
+    """The one-sided confidence bound, on the side of the rule's limit."""
+    confidence: float = 0.95
+    """Of that bound. It rises with each attempt."""
     reason: str = ""
+
+    @property
+    def bound_in_words(self) -> str:
+        """Such as "0.712 (97.5%)"; nothing if there is no bound."""
+        return "" if self.bound is None else f"{self.bound:.3f} ({100 * self.confidence:.4g}%)"
 
 
 class CohortResult(Section):
@@ -23,6 +30,8 @@ class CohortResult(Section):
     scored_patients: int
     failed: dict[str, int]
     """Slides without a prediction, by status."""
+    attempt: int = 1
+    """How many candidates have been tried on these patients since the last pass, with this one."""
 
 
 class Verdict(Section):
@@ -33,3 +42,5 @@ class Verdict(Section):
     """What stands against a pass, apart from the rules."""
     cohorts: dict[str, CohortResult]
     notes: list[str] = []
+    holds: list[str] = []
+    """Why a pass is not promoted until a person gives a reason."""

@@ -80,15 +80,19 @@ class StoredBag:
 
     def load(self, view: int = 0) -> Bag:
         """Map the bag. View 0 is the tiles as scanned; the others are flipped and rotated."""
-        file = np.memmap(self._path, mode="r")
-        arrays: dict[str, NDArray[Any]] = {
-            name: np.ndarray(shape, dtype, file, offset)
-            for name, (offset, dtype, shape) in self._layout.items()
-        }
+        arrays = self.arrays()
         for name in ("features", "context_features"):
             if view and name in arrays:
                 arrays[name] = arrays[f"{name}_views"][view - 1]
         return Bag.of(arrays)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """Map all of the file's arrays, by name."""
+        file = np.memmap(self._path, mode="r")
+        return {
+            name: np.ndarray(shape, dtype, file, offset)
+            for name, (offset, dtype, shape) in self._layout.items()
+        }
 
 
 def at_magnification(bag: Bag, magnification: str) -> Bag:

@@ -39,6 +39,14 @@ class Fingerprints(Section):
         known = _hashed(self.salt, slides).isin(set(self.hashes)).any(axis=1)
         return known.groupby(slides["patient_id"]).transform("any").astype(bool)
 
+    def were_remade(self, slides: pd.DataFrame) -> bool:
+        """Whether most of the patients that it knows by id now have only files that it does not."""
+        slides = slides[slides["slide_checksum"] != ""]
+        known = (
+            _hashed(self.salt, slides).isin(set(self.hashes)).groupby(slides["patient_id"]).any()
+        )
+        return bool(known.loc[known["patient"], "slide_checksum"].mean() < 0.5)
+
 
 def _hashed(salt: str, slides: pd.DataFrame) -> pd.DataFrame:
     names = slides[["slide_checksum"]].assign(patient=person_keys(slides["patient_id"]))

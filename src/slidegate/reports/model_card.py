@@ -2,81 +2,169 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
-from slidegate.cohorts.findings import CohortCounts
+import pandas as pd
+
+from slidegate.cohorts.findings import Audit, Decision
+from slidegate.evaluation.attempts import Attempt
 from slidegate.evaluation.comparison import Scores, subgroups
 from slidegate.evaluation.estimates import estimates, in_words
-from slidegate.evaluation.verdict import Verdict
+from slidegate.evaluation.predictions import truth_column
+from slidegate.evaluation.verdict import RuleResult, Verdict
+from slidegate.features.imports import Provenance
+from slidegate.features.store import OK
 from slidegate.study.rules import MIN_PATIENTS
 from slidegate.study.schema import Study, Variant, stratum_column
+from slidegate.study.scheme import UNKNOWN
 
 _METRICS = ["auroc", "balanced_accuracy", "sensitivity", "specificity", "brier"]
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&!#~$:@]")
+_TABLES = "## Data"
 
 
-def model_card(
-    study: Study,
-    variant: Variant,
-    *,
-    verdict: Verdict,
-    data_version: str,
-    cohorts: Mapping[str, CohortCounts],
-    scores: Mapping[str, Scores],
-    models_scored: Mapping[str, int],
-    classifier: str,
-) -> str:
-    """Return the card: what the model reads, its verdict, its data and its results."""
-    tiles = variant.tiles
-    reads = f"{tiles.keep} tiles of {tiles.size} px at {' and '.join(map(str, tiles.mpp))} µm/px"
-    reads = f"{variant.encoder.name} features of {reads}"
-    if study.imports_features:
-        reads = "imported features"
-    if tiles.keep == "tumour":
-        reads += (
-            f", as found by {classifier if ':/' in classifier else 'a classifier from a folder'}"
-        )
+@dataclass(frozen=True, eq=False)
+class CardFacts:
+    study: Study
+    name: str
+    """Of the variant."""
+    variant: Variant
+    imported: Provenance | None
+    classifier: str
+    data_version: str
+    verdict: Verdict
+    audit: Audit
+    slides: pd.DataFrame
+    """Every row of the labels, with the `status` of its bag."""
+    learnt_from: pd.DataFrame
+    """The slides that it was trained or tuned on."""
+    scores: Mapping[str, Scores]
+    models_scored: Mapping[str, int]
+    earlier: Sequence[Attempt]
+
+
+def model_card(facts: CardFacts) -> str:
+    """Return the card: what the model reads, its verdict and those before, its data and results."""
+    verdict, model, seed = facts.verdict, facts.variant.model.name, facts.variant.training.seed
+    outcome = verdict.outcome.replace("_", " ")
+    scored = (
+        f"Models scored on the patients of {cohort} so far, with this one: {count}."
+        for cohort, count in facts.models_scored.items()
+    )
     parts = [
-        f"# {_plain(study.name)}",
+        f"# {_plain(facts.study.name)}",
+        # MLflow's list of versions shows the start of this line.
+        _plain(f"{outcome.capitalize()}: {model} ({facts.name}), seed {seed}, on {_reads(facts)}."),
         "**For research use, not for diagnosis.**",
-        _plain(f"{variant.model.name} on {reads}. Data version {data_version}."),
-        f"## Verdict: {verdict.outcome.replace('_', ' ')}",
-        *_verdict(verdict),
-        *(
-            _plain(f"Models scored on {cohort} so far, with this one: {count}.")
-            for cohort, count in models_scored.items()
-        ),
-        "## Data",
-        _cohorts(cohorts),
+        f"## Verdict: {outcome}",
+        _list(map(_rule, verdict.rules)),
+        *map(_plain, (*verdict.reasons, *verdict.holds, *verdict.notes, *scored)),
+        "## Slides used",
+        _list(_use_of(cohort, facts) for cohort in facts.study.cohorts),
+        f"Data version {facts.data_version}.",
+        "## Left out or masked",
+        _list(_exclusions(facts.audit.decisions, facts.audit)) or "Nothing.",
+        "## Earlier attempts",
+        "\n".join(_attempt(attempt, facts) for attempt in reversed(facts.earlier)) or "None.",
+        _TABLES,
+        "Internal patients whom it was trained or tuned on, and external ones who were scored.",
+        _classes(facts),
     ]
-    for name, cohort_scores in scores.items():
-        parts += [f"## {_plain(name)}", *_results(cohort_scores, study.strata)]
-    return "\n\n".join(parts) + "\n"
+    for name, cohort_scores in facts.scores.items():
+        parts += [f"## {_plain(name)}", *_results(cohort_scores, facts.study.strata)]
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _verdict(verdict: Verdict) -> list[str]:
-    rows = [
-        [r.rule, _number(r.estimate), _number(r.bound), r.patients, r.outcome, r.reason]
-        for r in verdict.rules
-    ]
-    table = _table(["rule", "estimate", "95% bound", "patients", "outcome", "reason"], rows)
-    failed = [
-        f"Of {cohort.slides} slides of {name}, {sum(cohort.failed.values())} were not scored."
-        for name, cohort in verdict.cohorts.items()
-        if cohort.failed
-    ]
-    return [table] * bool(rows) + [_plain(s) for s in (*verdict.reasons, *verdict.notes, *failed)]
+def top_of(card: str) -> str:
+    """Return what a version's page shows. MLflow would run a table's columns together."""
+    return card.partition(f"\n{_TABLES}\n")[0].partition("\n")[2].strip()
 
 
-def _cohorts(cohorts: Mapping[str, CohortCounts]) -> str:
-    counts = list(cohorts.values())
+def _reads(facts: CardFacts) -> str:
+    if facts.imported:
+        return f"imported features of {facts.imported}"
+    tiles, classifier = facts.variant.tiles, facts.classifier
+    reads = f"{tiles.keep} tiles of {tiles.size} px at {' and '.join(map(str, tiles.mpp))} µm/px"
+    finder = classifier if ":/" in classifier else "a classifier from a folder"
+    found = f", as found by {finder}" * (tiles.keep == "tumour")
+    return f"{facts.variant.encoder.name} features of {reads}{found}"
+
+
+def _rule(result: RuleResult) -> str:
+    found = (
+        ""
+        if result.estimate is None
+        else f"estimate {result.estimate:.3f}, bound {result.bound_in_words}, "
+    )
+    outcome = result.outcome.replace("_", " ").capitalize()
+    why = f": {result.reason}" * bool(result.reason)
+    return f"{result.rule}: {found}{result.patients} patients. {outcome}{why}."
+
+
+def _used(cohort: str, facts: CardFacts) -> pd.DataFrame:
+    is_internal = facts.study.cohorts[cohort].role == "internal"
+    slides = facts.learnt_from if is_internal else facts.slides[facts.slides["status"] == OK]
+    return slides[slides["cohort"] == cohort]
+
+
+def _use_of(cohort: str, facts: CardFacts) -> str:
+    role, used = facts.study.cohorts[cohort].role, _used(cohort, facts)
+    statuses = facts.slides.loc[facts.slides["cohort"] == cohort, "status"]
+    use = "trained or tuned" if role == "internal" else "scored"
+    text = (
+        f"{cohort} ({role}): {use} on {len(used):,} of {len(statuses):,} slides, "
+        f"from {used['patient_id'].nunique():,} patients."
+    )
+    if held_out := (statuses == OK).sum() - len(used):
+        text += f" Held out to test it: {held_out:,}."
+    lost = [f"{n:,} {status}" for status, n in statuses[statuses != OK].value_counts().items()]
+    return text + f" Without features: {', '.join(lost)}." * bool(lost)
+
+
+def _exclusions(decisions: Sequence[Decision], audit: Audit | None = None) -> list[str]:
+    """The values that pick the rows may be ids, so only their columns are named."""
+    lines = []
+    for d in decisions:
+        by = f" by {' and '.join(d.columns)}" * bool(d.columns)
+        listed = f" of {audit.cohorts[d.cohort].rows_in_table:,}" if audit else ""
+        lines.append(
+            f"{d.cohort}: {d.action} {d.slides:,}{listed} slides, from {d.patients:,} patients, "
+            f"chosen{by or ' all'}. {d.reason}"
+        )
+    return lines
+
+
+def _attempt(attempt: Attempt, facts: CardFacts) -> str:
+    study = f" of the study {attempt.study}" * (attempt.study != facts.study.name)
+    head = (
+        f"{attempt.day}, {attempt.candidate}{study} (model {attempt.model[:7]}): {attempt.outcome}."
+    )
+    details = []
+    if verdict := attempt.verdict:
+        details = [*map(_rule, verdict.rules), *verdict.reasons, *verdict.holds]
+    if attempt.exclusions != facts.audit.decisions:
+        details += _exclusions(attempt.exclusions) or ["Nothing was left out or masked."]
+    details += [f"Promoted with the reason: {attempt.accepted}"] * bool(attempt.accepted)
+    return "\n".join(filter(None, [_list([head]), _list(details, indent="  ")]))
+
+
+def _classes(facts: CardFacts) -> str:
+    used = [_used(cohort, facts) for cohort in facts.study.cohorts]
     rows: list[list[object]] = [
-        ["role", *(cohort.role for cohort in counts)],
-        ["patients", *(cohort.patients for cohort in counts)],
-        ["slides", *(cohort.slides_found for cohort in counts)],
+        ["patients", *(slides["patient_id"].nunique() for slides in used)],
+        ["slides", *map(len, used)],
     ]
-    for task, classes in counts[0].classes.items():
-        rows += [[f"{task} {c}", *(cohort.classes[task][c] for cohort in counts)] for c in classes]
-    return _table(["", *cohorts], rows)
+    for task, spec in facts.study.labels.tasks.items():
+        truths = [s.groupby("patient_id")[truth_column(task)].max() for s in used]
+        rows += [
+            [f"{task} {name or UNKNOWN}", *((truth == name).sum() for truth in truths)]
+            for name in (*spec.classes, "")
+        ]
+    return _table(["", *facts.study.cohorts], rows)
+
+
+def _list(items: Iterable[str], indent: str = "") -> str:
+    return "\n".join(f"{indent}- {_plain(item)}" for item in items)
 
 
 def _results(scores: Scores, strata: Sequence[str]) -> list[str]:
@@ -105,7 +193,3 @@ def _plain(text: object) -> str:
     """Escape Markdown in users' text. An underscore inside a word is no markup, and is left."""
     escaped = _MARKUP.sub(r"\\\g<0>", " ".join(str(text).split()))
     return re.sub(r"(?<=[^\W_])\\_(?=[^\W_])|\\:(?= )", lambda found: found[0][1], escaped)
-
-
-def _number(value: float | None) -> str:
-    return "" if value is None else f"{value:.3f}"

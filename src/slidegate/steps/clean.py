@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from slidegate.backends.mlflow.location import has_store, tracking_uri
+from slidegate.backends.mlflow.location import follow_the_folder, has_store
 from slidegate.backends.mlflow.store import Store, open_store
 from slidegate.backends.mlflow.tracked import MODEL_KEY, Tracked
 from slidegate.errors import InputError
@@ -15,7 +15,7 @@ from slidegate.steps.context import Context
 from slidegate.steps.data.sources import slide_cache
 from slidegate.steps.embed.classifier import tissue_job
 from slidegate.steps.embed.feature_sets import distinct_sets, imported_set
-from slidegate.steps.preview import hoped_for, plan_in, previewed
+from slidegate.steps.preview import Plan, hoped_for, plan_in, previewed
 from slidegate.steps.release.frozen import fetched
 from slidegate.steps.results import Sweep
 from slidegate.steps.status import files_under
@@ -47,8 +47,8 @@ def clean(
 
     `in_use` is a temporary file of the caller's own.
     """
-    if not dry_run:
-        tracking_uri(study, workspace)  # Brings MLflow's paths up to date, if the study was moved.
+    if not dry_run and study.mlflow is None:
+        follow_the_folder(workspace.folder)
     spare: dict[str, list[Path]] = {"trials": [], "feature sets": []}
     models: dict[str, Path] = {}
     with previewed(study, workspace) as context:
@@ -89,22 +89,23 @@ def clean(
 def _needed_by_settings(context: Context) -> set[str]:
     """The names of the folders that a run would use."""
     plan = plan_in(context)
-    is_sure = all(state.certain for state in plan.steps if state.step != "promote")
     if plan.error:
         raise InputError(plan.error)
-    # A slide that then fails would make other trials the current ones.
-    hoped = (
-        (entry for s in distinct_sets(context) for entry in hoped_for(s, context).values())
-        if is_sure
-        else ()
-    )
-    if plan.unread_files or not is_sure or any(entry.status == OK for entry in hoped):
+    if plan.unread_files or not _knows_its_bags(plan, context):
         raise InputError("Run `slidegate embed` first.")
     needed = {features.key for features in distinct_sets(context)}
     needed |= {trial.key for trial in trials_of(plan_sweep(context))}
     if context.study.tissue and not context.study.tissue.model:
         needed.add(tissue_job(context)[0].folder.name)
     return needed
+
+
+def _knows_its_bags(plan: Plan, context: Context) -> bool:
+    """A slide that has yet to be embedded could fail, which would make other trials current."""
+    if not all(state.certain for state in plan.steps if state.step != "promote"):
+        return False
+    expected = (hoped_for(features, context).values() for features in distinct_sets(context))
+    return all(entry.status != OK for entries in expected for entry in entries)
 
 
 def _needed_by_versions(tracked: Tracked, store: Store, context: Context) -> set[str]:
@@ -117,8 +118,10 @@ def _needed_by_versions(tracked: Tracked, store: Store, context: Context) -> set
             needed.add(keys.feature_set(card.extraction))
         elif study.imports_features:
             needed.add(imported_set(study, workspace, card.imported_limit).key)
-    for run in store.registered_sweeps():  # The study may have had another name.
-        needed.update(run.tags.get("trials", "").split(), run.tags.get("features", "").split())
+    registered = store.registered_anywhere()
+    for run in store.sweeps_of_all_studies():  # The study may have had another name.
+        if run.tags.get("model_uri") in registered:
+            needed.update(run.tags.get("trials", "").split(), run.tags.get("features", "").split())
     return needed
 
 
@@ -131,7 +134,7 @@ def _unregistered_models(tracked: Tracked, store: Store, context: Context) -> di
     kept = {
         *current,
         latest and latest.model_key,
-        *(v.tags.get(MODEL_KEY) for v in tracked.versions),
+        *map(tracked.model_of, tracked.versions),
     }
     runs = [run for run in tracked.sweeps if "model_uri" in run.tags]
     uris = {run.tags["model_uri"] for run in runs if run.tags[MODEL_KEY] not in kept}

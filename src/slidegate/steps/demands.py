@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from slidegate.backends.mlflow.location import has_store, own_model_folder
-from slidegate.backends.mlflow.tracked import MODEL_KEY
+from slidegate.backends.mlflow.tracked import MODEL_KEY, UNFINISHED
 from slidegate.backends.pyfunc import stored_at
 from slidegate.cohorts.tables import load_csv
 from slidegate.features.store import SETTINGS_FILE
@@ -19,12 +19,12 @@ from slidegate.steps import keys
 from slidegate.steps.context import Context
 from slidegate.steps.embed.classifier import is_trained, settings_key, tissue_job
 from slidegate.steps.embed.feature_sets import distinct_sets
+from slidegate.steps.embed.index import unreadable_slides
 from slidegate.steps.embed.slide_jobs import entries_of, slide_jobs
 from slidegate.steps.receipts import NOT_MADE, Inputs
 from slidegate.steps.release.results import GateResult
 from slidegate.steps.release.standing import rival_of, verdict_tags
 from slidegate.steps.results import Sweep
-from slidegate.steps.sweep.attempts import models_scored
 from slidegate.steps.sweep.ensembles import plan_sweep, trials_of
 from slidegate.steps.sweep.model_files import model_faults
 from slidegate.steps.sweep.scores import lacking_scores
@@ -94,8 +94,7 @@ def embed(context: Context) -> Demand:
     outputs = [workspace.feature_index, workspace.reports / "slides"]
     outputs += [features.store.folder / SETTINGS_FILE for features in sets]
     # Another command, such as `evaluate`, may have read such a slide since.
-    index = workspace.feature_index
-    retry = not lacking and index.exists() and b",unreadable," in index.read_bytes()
+    retry = not lacking and not unreadable_slides(workspace).empty
     return Demand(inputs, outputs, {"bags": lacking}, ["a slide was unreadable"] * retry)
 
 
@@ -109,7 +108,7 @@ def train(context: Context) -> Demand:
     }
     inputs |= {
         "the list of trials": key_of([trial.name for trial in trials]),
-        "the data version": keys.sweep([], workspace),
+        "the data version": keys.labelled_data(workspace),
         "the store": key_of(context.study.name, context.study.mlflow),
     }
     faults = {t.name: e.faults(t) for e in ensembles.values() for t in e.trials}
@@ -141,12 +140,13 @@ def gate(context: Context) -> Demand:
     study, workspace, tracked = context.study, context.workspace, context.tracked()
     sweep = Sweep.read(workspace)
     rival = rival_of(sweep.model_key, tracked, study)
+    others = [run for run in tracked.sweeps if run.tags.get(MODEL_KEY) != sweep.model_key]
     inputs = keys.verdict(
         study,
         workspace,
         sweep=sweep.identity,
-        rival=rival and (rival.number, rival.tags.get(MODEL_KEY)),
-        attempts=models_scored(tracked, study.named("external")),
+        rival=rival and (rival.number, tracked.model_of(rival)),
+        attempts=sorted(name for run in others for name in run.attempts),
     )
     reasons = []
     if (result := GateResult.read_if_whole(workspace)) and result.key == key_of(inputs):
@@ -160,6 +160,9 @@ def gate(context: Context) -> Demand:
 
 
 def promote(context: Context) -> Demand:
-    result = GateResult.read(context.workspace).as_things_stand(context.tracked(), context.study)
+    tracked = context.tracked()
+    if UNFINISHED in tracked.tags:
+        return Demand(reasons=["the last promotion or rollback was interrupted"])
+    result = GateResult.read(context.workspace).as_things_stand(tracked, context.study)
     is_due = result.promote_now and result.version != result.champion
     return Demand(reasons=[f"version {result.version} has passed"] * is_due)

@@ -30,6 +30,7 @@ _LOOP = [
     "evaluation/metrics.py",  # Validation chooses the epoch.
 ]
 _FROZEN_CODE = ("models", "inference", "training/scoring.py")
+_LEAK_CHECKS = ("features/copies.py", "cohorts/patches.py", "cohorts/ids.py")
 # The other keys of a task only say how tables spell it.
 _LEARNT_OF_A_TASK = {"classes", "role", "rules", "weight", "blocks"}
 PATCH_COLUMNS = ["checksum", "class", "mpp", "part"]
@@ -42,7 +43,8 @@ def audit_settings(study: Study) -> Inputs:
         "the rules": key_of([rule.model_dump() for rule in study.gate]),
         "the strata": key_of(study.table_columns),
         "the code": code_version(
-            *("cohorts", "study/scheme.py", "steps/data/validate.py", "backends/expectations.py")
+            *("cohorts", "study/scheme.py", "steps/data/validate.py", "backends/expectations.py"),
+            *(f"evaluation/{name}.py" for name in ("bounds", "gate", "requirements")),
         ),
     }
 
@@ -152,6 +154,12 @@ def frozen_scores(model_files: Sequence[str], feature_set: str, slides: pd.DataF
     return {"model": key_of(model_files, code), "bags": key_of(feature_set, _bags(None, slides))}
 
 
+def copies(feature_set: str, internal: pd.DataFrame, external: pd.DataFrame) -> Inputs:
+    """Which of the external slides are copies of internal ones."""
+    slides = key_of(feature_set, _bags(None, internal), _bags(None, external))
+    return {"bags": slides, "code": code_version("features/copies.py")}
+
+
 def model(variant: Variant, scheme: Scheme, weights: Sequence[str], feature_set: str) -> str:
     """`weights` has the checksum of each trial's file, with its calibration and thresholds."""
     return key_of(list(weights), _used_settings(variant.model), _learnt(scheme), feature_set)
@@ -159,7 +167,12 @@ def model(variant: Variant, scheme: Scheme, weights: Sequence[str], feature_set:
 
 def sweep(trials: Iterable[tuple[str, str]], workspace: Workspace) -> str:
     """An MLflow run stands for these trials, by name and key, on one version of the data."""
-    return key_of(list(trials), workspace.data_version(), _files(workspace.attributes))
+    return key_of(list(trials), labelled_data(workspace))
+
+
+def labelled_data(workspace: Workspace) -> str:
+    """The data version, with the slides' attributes."""
+    return key_of(workspace.data_version(), _files(workspace.attributes))
 
 
 def comparison(study: Study, workspace: Workspace, sweep: object) -> Inputs:
@@ -192,15 +205,17 @@ def verdict(
     *,
     sweep: object,
     rival: object,
-    attempts: Mapping[str, int],
+    attempts: Sequence[str],
 ) -> Inputs:
-    """`rival` says which version the candidate has to match, if any."""
+    """`rival` says which version the candidate has to match, and `attempts` are other models'."""
     return {
         **comparison(study, workspace, sweep),
         "the rules": rules(study),
         "the champion": key_of(rival, rival and code_version(*_FROZEN_CODE)),
         "the earlier attempts": key_of(attempts),
-        "the code": code_version("evaluation", "reports", "steps/sweep", "steps/release"),
+        "the code": code_version(
+            "evaluation", "reports", "steps/sweep", "steps/release", *_LEAK_CHECKS
+        ),
     }
 
 

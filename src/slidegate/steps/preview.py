@@ -19,7 +19,7 @@ from slidegate.runtime.progress import SILENT
 from slidegate.steps.context import Context
 from slidegate.steps.data.dvc_versions import VERSIONED, use_restored
 from slidegate.steps.embed.feature_sets import FeatureSet, distinct_sets
-from slidegate.steps.embed.index import index_of
+from slidegate.steps.embed.index import index_of, unreadable_slides
 from slidegate.steps.embed.slide_jobs import entries_of, slide_jobs
 from slidegate.steps.results import AuditResult, StepState
 from slidegate.steps.table import Step, all_steps, steps_through
@@ -132,15 +132,12 @@ def hoped_for(features: FeatureSet, context: Context) -> dict[str, Entry]:
     A slide that was unreadable last time is tried again, but is expected to stay so.
     """
     jobs, real = slide_jobs(context), Workspace(context.workspace.original or Path())
-    stored, failed = entries_of(features, jobs, context.study), set()
-    with suppress(FileNotFoundError, ValueError, KeyError):
-        index = load_csv(real.feature_index)
-        rows = index[(index["features"] == features.key) & (index["status"] == "unreadable")]
-        failed = set(zip(rows["slide_id"], rows["input_key"], strict=True))
+    stored = entries_of(features, jobs, context.study)
+    failed = set(unreadable_slides(real).itertuples(index=False, name=None))
     return {
         job.slide_id: Entry.model_construct(
             slide_id=job.slide_id,
-            status="unreadable" if (job.slide_id, job.input_key) in failed else OK,
+            status="unreadable" if (features.key, job.slide_id, job.input_key) in failed else OK,
             slide_checksum=job.checksum,
             input_key=job.input_key,
         )

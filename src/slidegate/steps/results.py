@@ -94,7 +94,7 @@ class EmbedResult(Section):
 
 class Sweep(Stored):
     run_id: str
-    """The parent run in MLflow."""
+    """The sweep's own run in MLflow."""
     data_version: str
     candidate: str
     model_uri: str
@@ -106,6 +106,9 @@ class Sweep(Stored):
     """The reason, for each trial that failed."""
     trained: int
     """How many trials this command had to train."""
+    variant_runs: dict[str, str]
+    trial_runs: dict[str, str]
+    """The MLflow run of each variant, and of each trial that finished."""
 
     @property
     def model_key(self) -> str:

@@ -15,8 +15,8 @@ _NEW_FILE = f"""\
 !/study.yaml
 """
 _WRITTEN_BY_US = [
-    *("/.dvc/*", "!/.dvc/config", "/.slidegate/", "/data/", "/dvc.lock", "/mlartifacts/"),
-    *("/mlflow.db", "/reports/", "/slidegate.log", "/trials/"),
+    *("/.dvc/*", "!/.dvc/config", "/.slidegate/", "/attempts/", "/data/", "/dvc.lock"),
+    *("/mlartifacts/", "/mlflow.db", "/reports/", "/slidegate.log", "/trials/"),
 ]
 
 

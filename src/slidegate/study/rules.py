@@ -1,5 +1,6 @@
 """An entry of `gate:`."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -56,9 +57,26 @@ class Rule(Section):
             return value >= self.at_least
         return self.at_most is not None and value <= self.at_most
 
+    def target(self, classes: Sequence[str]) -> str | None:
+        """Return the class that is measured against the rest, or None for a mean over all."""
+        return self.class_name or (classes[1] if len(classes) == 2 else None)
+
+    def needed(self, classes: Sequence[str]) -> list[str]:
+        """Return the classes whose patients enter the metric."""
+        if (target := self.target(classes)) and self.metric in {"sensitivity", "specificity"}:
+            return [name for name in classes if (name == target) == (self.metric == "sensitivity")]
+        return list(classes)
+
+    def is_as_strict_as(self, other: "Rule") -> bool:
+        """Return whether it measures the same, whatever the cohort is called, and asks no less."""
+        measure = {"task", "metric", "class_name", "within"}
+        limit = self.at_most if self.at_least is None else self.at_least
+        same = self.model_dump(include=measure) == other.model_dump(include=measure)
+        return same and limit is not None and other.allows(limit) and self.margin <= other.margin
+
     def support(self, patients: dict[str, int]) -> int:
         """Return the size of the smallest group that the metric needs, given each class's size."""
-        target = self.class_name or (list(patients)[1] if len(patients) == 2 else None)
+        target = self.target(list(patients))
         if target is None or self.metric in {"accuracy", "balanced_accuracy", "brier"}:
             return min(patients.values())
         in_class, rest = patients[target], sum(patients.values()) - patients[target]

@@ -46,8 +46,9 @@ class EvaluationSettings(Section):
     """Table columns by which results are broken down. AUROC is also reported among patients who
     share a value in such a column."""
     max_failed_share: float = Field(0.1, ge=0, lt=1)
-    """The largest share of a cohort's slides or patients that may lack a prediction. Above it, the
-    gate's verdict is insufficient evidence."""
+    """The largest share of a cohort's slides that may fail or be missing. Above it, an internal
+    cohort stops training, and an external one makes the gate's verdict insufficient evidence. The
+    gate also applies it to patients, and to each class that a rule needs."""
 
 
 class Variant(Section):

@@ -111,6 +111,11 @@ class Workspace:
         return self.folder / "trials"
 
     @property
+    def attempts(self) -> Path:
+        """A record of every attempt at the gate. It cannot be made again."""
+        return self.folder / "attempts"
+
+    @property
     def latest_sweep(self) -> Path:
         return self.reports / "sweep.json"
 

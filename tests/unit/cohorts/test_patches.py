@@ -1,9 +1,10 @@
 import shutil
 
+import pandas as pd
 import pytest
 
 from slidegate.cohorts.manifest import Checksums
-from slidegate.cohorts.patches import list_patches
+from slidegate.cohorts.patches import cut_from, list_patches
 from slidegate.errors import InputError
 from slidegate.study.tissue import Tissue
 from slidegate.study.workspace import Workspace
@@ -63,6 +64,14 @@ def test_mistakes_are_named(tmp_path, sources, settings, message):
         write_patches(tmp_path / "b", 3, names={"tumour": "TUM"}, seed=1)
     with pytest.raises(InputError, match=message):
         listed(tmp_path, *sources, **settings)
+
+
+def test_the_slides_that_patches_were_cut_from_are_found_by_name():
+    patches = pd.DataFrame(
+        {"path": ["TUM/tcga_ab_0012-01Z_x7_y9.png", "STR/17-4.png"], "slide": ["", "17-A"]}
+    )
+    ids = {"TCGA-AB-0012": True, "TCGA-AB-0001": False, "17": True, "17-B": False, "4": False}
+    assert list(cut_from(patches, pd.Series(list(ids)))) == list(ids.values())
 
 
 @needs_shared

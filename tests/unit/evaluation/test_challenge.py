@@ -7,7 +7,7 @@ from slidegate.evaluation.bounds import bound
 from slidegate.evaluation.challenge import Champion, paired_gain
 from slidegate.evaluation.gate import judge
 from slidegate.evaluation.metrics import metric
-from slidegate.evaluation.predictions import Decider
+from slidegate.evaluation.predictions import Decider, per_patient
 from slidegate.study.rules import Rule
 from slidegate.study.scheme import Scheme
 from tests.unit.evaluation.cohorts import GLIOMA, IDH, perfect, scored_slides
@@ -16,17 +16,20 @@ INSUFFICIENT = "insufficient_evidence"
 METRICS = ["auroc", "sensitivity", "specificity", "f1", "accuracy", "balanced_accuracy", "brier"]
 
 
-def model(skill, patients=400, seed=0):
+def model(skill, patients=400, seed=0, shift=0):
     """Models share most of their noise, as two that read the same slides do."""
     truth = np.arange(patients) % 2
     shared, own = (np.random.default_rng(s).normal(size=patients) for s in (99, seed))
-    return scored_slides(truth, 1 / (1 + np.exp(-(skill * (truth - 0.5) + shared + 0.2 * own))))
+    evidence = skill * (truth - 0.5) + shared + 0.2 * own + shift
+    return scored_slides(truth, 1 / (1 + np.exp(-evidence)))
 
 
 def against(candidate, champion, decider=IDH, **keys):
     limit = {} if "at_most" in keys else {"at_least": 0.6}
     rule = Rule(**{"cohort": "external", "task": "idh", "metric": "auroc"} | limit | keys)
-    rival = Champion(champion, decider)
+    rival = Champion(
+        7, per_patient(champion[champion["status"] == "ok"], decider).set_index("patient_id")
+    )
     return judge([rule], candidate.assign(seen=False), IDH, max_failed_share=0.1, champion=rival)
 
 
@@ -61,9 +64,21 @@ def test_a_champion_may_list_its_classes_in_another_order():
 
 def test_without_a_comparison_nothing_replaces_a_champion():
     assert against(model(2), model(2)[:0]).outcome == INSUFFICIENT
-    found = against(model(2), model(2), Decider(scheme=GLIOMA, thresholds={"nmp": [0.5, 0.5]}))
+    other = model(2).rename(columns={"idh_wildtype": "nmp_absent", "idh_mutant": "nmp_present"})
+    found = against(model(2), other, Decider(scheme=GLIOMA, thresholds={"nmp": [0.5, 0.5]}))
     assert (found.outcome, len(found.rules)) == (INSUFFICIENT, 1)
-    assert "answers no task" in found.reasons[0]
+    assert "Version 7 answers no rule's task" in found.reasons[0]
+
+
+@pytest.mark.parametrize(("name", "shift"), [("sensitivity", -1.2), ("specificity", 1.2)])
+def test_a_threshold_that_has_moved_is_neither_a_loss_nor_a_gain(name, shift):
+    champion, other = model(2, seed=1), {"sensitivity": "specificity"}.get(name, "sensitivity")
+    better, worse = model(2.6, shift=shift), model(1.2, shift=-shift)
+    rates = [metric(name, IDH.scored(own, "idh"))[0] for own in (better, champion, worse)]
+    assert rates == sorted(rates)
+    duels = [against(own, champion, metric=name, at_least=0.1).rules[1] for own in (better, worse)]
+    assert [duel.outcome for duel in duels] == ["pass", "fail"]
+    assert f"gain on version 7 at its {other}" in duels[0].rule
 
 
 @given(st.sampled_from(METRICS), st.floats(0, 4), st.floats(0, 4), st.integers(10, 60))

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from slidegate.evaluation.gate import judge
 from slidegate.evaluation.predictions import Decider
@@ -205,3 +206,36 @@ class TestIvyGap:
         found = self.judged(table, rule(metric, at_least=0.51))
         assert (found.outcome, found.rules[0].estimate) == (INSUFFICIENT, 1)
         assert "has 1 of the 5 patients" in found.rules[0].reason
+
+
+def test_failures_count_in_each_class_that_a_rule_needs():
+    slides = failing(perfect(185, 35), range(199, 220))
+    assert verdict(slides, rule("specificity"), rule("sensitivity")).reasons == [
+        "21 of 35 slides of 'external' with idh mutant failed: over 10%."
+    ]
+    assert verdict(failing(perfect(185, 35), range(3)), rule()).outcome == "pass"
+
+
+def test_a_later_attempt_needs_more_evidence():
+    slides = scored_slides([1] * 40 + [0] * 40, [0.9] * 34 + [0.1] * 46).assign(seen=False)
+    rules = [rule("sensitivity"), rule("specificity")]
+    first, third = (
+        judge(rules, slides, IDH, max_failed_share=0.1, attempts={"external": k}) for k in (1, 3)
+    )
+    assert (first.outcome, third.outcome) == ("pass", INSUFFICIENT)
+    assert third.rules[0].bound == pytest.approx(stats.beta.ppf(0.05 / 3, 34, 7))
+
+
+def test_the_verdict_says_when_the_hospital_alone_does_as_well():
+    truth = np.repeat([0, 1, 0, 1], [45, 5, 5, 45])
+    hospital, noise = np.repeat([0, 1], 50), np.random.default_rng(0).random(100) / 10
+    strata = {"stratum_hospital": hospital.astype(str), "stratum_id": np.arange(100).astype(str)}
+
+    def notes(scores):
+        slides = scored_slides(truth, scores, seen=False, **strata)
+        return judge([rule()], slides, IDH, max_failed_share=0.1, strata=["hospital", "id"]).notes
+
+    (note,) = notes(0.8 * hospital + noise)
+    assert "hospital alone predicts idh about as well as the candidate" in note
+    assert "AUROC 0.900" in note
+    assert notes(0.8 * truth + noise) == []

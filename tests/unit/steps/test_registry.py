@@ -6,6 +6,8 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from slidegate.backends.mlflow import registry as backend
 from slidegate.backends.mlflow.store import open_store
@@ -14,7 +16,8 @@ from slidegate.errors import InputError, NotPassedError, SlidegateError
 from slidegate.runtime.files import write_text
 from slidegate.steps import keys
 from slidegate.steps.release import promote as steps
-from slidegate.steps.release.versions import MODEL_CARD
+from slidegate.steps.release.descriptions import MODEL_CARD
+from slidegate.steps.release.versions import record_version
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 
@@ -44,19 +47,27 @@ class Lab:
             "verdict": verdict,
         }
         tags |= {"data_version": "d", "slide_attributes": "a", "rules": keys.rules(STUDY)}
-        tags |= {"challenged": str(champion.number) if champion else ""} | changes
+        tags |= {"challenged": str(champion.number) if champion else "none"} | changes
         run = self.store.create_run("sweep", tags=tags, params={}, datasets={})
         card = self.workspace.folder / MODEL_CARD
-        card.write_text(f"# Card\n\n## Verdict: {verdict}\n\n## Data\n\nTables.")
+        card.write_text(f"# Card\n\nRun {run}.\n\n## Verdict: {verdict}\n\n## Data\n\nTables.")
         self.store.log_files(run, [card])
         model = self.store.log_model(run, card, empty_model)
         self.store.set_tags(run, {"model_uri": model})
         if verdict == "pass":
-            steps.record_version(self.store, run)
+            record_version(self.store, run)
         return run
 
     def promote(self, study=STUDY, **options):
         return steps.promote(study, self.workspace, submitted=True, **options)
+
+    def force(self, reason="Why not", **options):
+        return self.promote(reason=reason, force=True, **options)
+
+    def register_by_hand(self, run):
+        """As MLflow's button "Register model" does."""
+        source = self.store.get_run(run).tags["model_uri"]
+        return int(self.store._client.create_model_version("s", source, run).version)
 
     def rollback(self):
         return steps.rollback(STUDY, self.workspace)
@@ -96,7 +107,7 @@ def test_a_verdict_lapses_with_the_data_the_rules_or_the_champion(lab):
     lab.judged(data_version="newer")
     with pytest.raises(NotPassedError, match="data version changed"):
         lab.promote(version=2)
-    lab.judged(challenged="")
+    lab.judged(challenged="none")
     with pytest.raises(NotPassedError, match="not been compared with the champion, version 1"):
         lab.promote(version=4)
     assert lab.champion == 1
@@ -105,12 +116,14 @@ def test_a_verdict_lapses_with_the_data_the_rules_or_the_champion(lab):
 
 def test_forcing_registers_a_failed_model_and_is_recorded(lab):
     run = lab.judged("fail")
-    with pytest.raises(NotPassedError, match="Its verdict: fail"):
+    with pytest.raises(NotPassedError, match="its verdict is fail"):
         lab.promote(run_id=run)
     with pytest.raises(InputError, match="Give the reason"):
-        lab.promote(run_id=run, reason=" ")
+        lab.force(" ", run_id=run)
+    with pytest.raises(NotPassedError, match="its verdict is fail"):
+        lab.promote(run_id=run, reason="A reason alone overrides nothing.")
     assert len(lab.registry.versions()) == 1
-    assert "verdict is fail" in lab.promote(run_id=run, reason="The labels were wrong.").overridden
+    assert "verdict is fail" in lab.force("The labels were wrong.", run_id=run).overridden
     champion = lab.registry.champion()
     assert (champion.number, champion.tags["verdict"]) == (2, "fail")
     assert champion.tags["forced"].startswith("The labels were wrong.")
@@ -123,14 +136,14 @@ def test_another_studys_run_cannot_be_forced_in(lab):
     with open_store(STUDY, lab.workspace, "other") as other:
         run = Lab(lab.workspace, other).judged()
     with pytest.raises(InputError, match="is not a sweep of 's'"):
-        lab.promote(run_id=run, reason="Why not")
+        lab.force(run_id=run)
 
 
 def test_a_model_whose_files_are_gone_is_not_promoted(lab):
     uri = lab.store.get_run(lab.judged()).tags["model_uri"]
     shutil.rmtree(lab.store.local_folder(uri) / "artifacts/artifacts")
     with pytest.raises(InputError, match="its files are gone"):
-        lab.promote(reason="Even so.")
+        lab.force()
     lab.judged()
     lab.promote()
     shutil.rmtree(lab.store.local_folder(lab.registry.versions()[-1].source))
@@ -150,12 +163,97 @@ def test_rollback_walks_back_through_the_champions(lab):
     assert events == ["promoted in place of 1", "restored in place of 3", "rolled back to 1"]
 
 
-def test_a_version_that_comes_back_makes_no_circle(lab):
-    for _ in range(2):
+def test_any_sequence_of_promotions_is_undone_in_order(lab):
+    for _ in range(3):
         lab.judged()
+
+    @settings(max_examples=8)
+    @given(st.lists(st.sampled_from([1, 2, 3, 4, "back"]), min_size=3, max_size=7))
+    def check(moves):
+        champions = [1]
+        for move in moves:
+            if move != "back":
+                assert lab.force(version=move).previous == champions[-1]
+                champions += [move] * (move != champions[-1])
+            elif len(champions) > 1:
+                assert lab.rollback().previous == champions.pop()
+            assert lab.champion == champions[-1]
+        assert [lab.rollback().version for _ in champions[1:]] == champions[-2::-1]
+        with pytest.raises(InputError, match="replaced no other"):
+            lab.rollback()
+
+    check()
+
+
+def test_rolling_back_to_a_version_that_failed_warns(lab):
+    lab.force(run_id=lab.judged("fail"))
+    lab.judged()
+    lab.promote()
+    assert lab.rollback().warnings == ["Version 2 has not passed the gate: its verdict is fail."]
+    assert lab.rollback().warnings == []
+
+
+def test_an_alias_that_was_moved_by_hand_is_rolled_back_like_a_promotion(lab):
+    lab.judged()
+    lab.store._client.set_registered_model_alias("s", "champion", "2")
+    assert lab.rollback().version == 1
+
+
+@pytest.mark.parametrize("has_moved", [False, True])
+def test_a_killed_promotion_is_recorded_only_if_the_alias_moved(lab, monkeypatch, has_moved):
+    lab.judged()
+    client = type(lab.store._client)
+    move = client.set_registered_model_alias
+
+    def killed(*arguments):
+        if has_moved:
+            move(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(client, "set_registered_model_alias", killed)
         lab.promote()
-    lab.promote(version=2, reason="It was better after all.")
-    assert [lab.rollback().version, lab.rollback().version] == [3, 1]
+    assert history(lab.registry.versions()[0]) == []
+    lab.promote(version=lab.champion)
+    assert len(history(lab.registry.versions()[0])) == has_moved
+    assert lab.store.tracked().succession() == ([2, 1] if has_moved else [1])
+
+
+def test_a_persons_notes_outlast_a_new_verdict_and_a_forced_promotion(lab):
+    lab.judged(weights="same")
+    written = lab.registry.versions()[0].description
+    lab.registry.describe(
+        2, f"Checked by our pathologist.\n{written}\n\n- Weak on frozen sections."
+    )
+    lab.registry.tag(2, {"ticket": "17"})
+    run = lab.judged("fail", weights="same")
+    record_version(lab.store, run)
+    lab.force(version=2)
+    version = lab.registry.champion()
+    assert version.description.startswith("**Promoted by force.**")
+    for text in ("Checked by our pathologist.", "- Weak on frozen sections.", "Verdict:", "Run "):
+        assert version.description.count(text) == 1
+    assert f"Run {run}" in version.description
+    assert version.tags["ticket"] == "17"
+    assert "" not in version.tags.values()
+
+
+def test_a_version_that_was_registered_by_hand_is_judged_as_itself(lab):
+    failed = lab.register_by_hand(lab.judged("fail"))
+    twin = lab.register_by_hand(lab.judged())
+    assert (failed, twin) == (2, 4)
+    with pytest.raises(NotPassedError, match="Version 2 has not passed the gate: its verdict is f"):
+        lab.promote(version=failed)
+    assert lab.promote(version=twin).version == lab.champion == twin
+    assert lab.force(version=failed).version == lab.champion == failed
+    assert len(lab.registry.versions()) == 4
+
+
+def test_an_empty_run_id_promotes_nothing(lab):
+    lab.judged()
+    with pytest.raises(InputError, match="id is empty"):
+        lab.promote(run_id="")
+    assert lab.champion == 1
 
 
 def test_one_model_is_one_version_however_many_sweeps_choose_it(lab):
@@ -198,9 +296,9 @@ def test_a_model_is_found_wherever_its_experiment_keeps_its_files(lab, tmp_path)
 def test_of_several_promotions_at_once_one_wins(lab, monkeypatch):
     for _ in range(3):
         lab.judged()
-    record = steps.record_promotion
+    promotion = steps.promotion
     # Between the check and the move, where a rival would slip in.
-    monkeypatch.setattr(steps, "record_promotion", lambda *a: time.sleep(0.5) or record(*a))
+    monkeypatch.setattr(steps, "promotion", lambda *a: time.sleep(0.5) or promotion(*a))
 
     def attempt(version):
         try:

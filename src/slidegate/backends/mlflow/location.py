@@ -1,8 +1,6 @@
 """Where a study's MLflow store is."""
 
-import os
 import sqlite3
-import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -20,13 +18,7 @@ _LOCATIONS = [
 
 def tracking_uri(study: Study, workspace: Workspace) -> str:
     if study.mlflow is None:
-        try:
-            _follow_the_folder(workspace.folder)
-        except sqlite3.DatabaseError as error:
-            database = workspace.folder / _DATABASE
-            raise SlidegateError(
-                f"MLflow's database {database} cannot be used: {error}."
-            ) from error
+        follow_the_folder(workspace.folder)
     uri = study.mlflow or f"{_SQLITE}{_DATABASE}"
     if uri.startswith(_SQLITE):
         return f"{_SQLITE}{workspace.locate(uri.removeprefix(_SQLITE))}"
@@ -45,6 +37,11 @@ def own_model_folder(study: Study, workspace: Workspace, uri: str) -> Path | Non
     return workspace.locate(ARTIFACTS) / "models" / uri.removeprefix("models:/")
 
 
+def own_model_folders(study: Study, workspace: Workspace) -> list[Path]:
+    """The folder of every model in the study's own store, whether MLflow knows of it or not."""
+    return [] if study.mlflow else sorted(workspace.locate(ARTIFACTS).glob("models/m-*"))
+
+
 def artifacts_of(study: Study, workspace: Workspace) -> Path | None:
     """The folder for a new experiment's files; None if a server keeps them."""
     if (uri := tracking_uri(study, workspace)).startswith("http"):
@@ -60,10 +57,19 @@ def has_store(study: Study, workspace: Workspace) -> bool:
     return database is None or database.exists()
 
 
-def _follow_the_folder(folder: Path) -> None:
-    """MLflow stores absolute paths, and has no call to change them when a study is moved."""
-    if not (folder / _DATABASE).exists():
-        return
+def follow_the_folder(folder: Path) -> None:
+    """Bring the paths in a study's own store up to date, in case the study was moved."""
+    try:
+        if (folder / _DATABASE).exists():
+            _replace_paths(folder)
+    except sqlite3.DatabaseError as error:
+        raise SlidegateError(
+            f"MLflow's database {folder / _DATABASE} cannot be used: {error}."
+        ) from error
+
+
+def _replace_paths(folder: Path) -> None:
+    """MLflow stores absolute paths, and has no call to change them."""
     here = (folder / ARTIFACTS).as_uri()
     with closing(sqlite3.connect(folder / _DATABASE, timeout=30)) as database, database:
         tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
@@ -74,11 +80,3 @@ def _follow_the_folder(folder: Path) -> None:
                 database.execute(
                     f"UPDATE {table} SET {column} = replace({column}, ?, ?)", [old, here]
                 )
-
-
-def serve_ui(uri: str, port: int) -> None:
-    """Become the MLflow server, so that signals reach it directly."""
-    options = ["--backend-store-uri", uri, "--host", "127.0.0.1", "--port", str(port)]
-    command = [sys.executable, "-m", "mlflow", "server", "--workers", "1", "--no-serve-artifacts"]
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    os.execve(sys.executable, [*command, *options], environment)

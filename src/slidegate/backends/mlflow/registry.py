@@ -1,6 +1,8 @@
 """A registered model in MLflow: its versions, and which of them is the champion."""
 
+import json
 import random
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -16,7 +18,7 @@ CHAMPION = "champion"
 DISCLAIMER = "For research use, not for diagnosis."
 _FLAG = "lock."
 _SECONDS_UNTIL_ABANDONED = 60
-_LONGEST_DESCRIPTION = 5000
+_VERSIONS = "mlflow.modelVersions"
 
 
 class Registry:
@@ -33,7 +35,7 @@ class Registry:
             Version(
                 number=v.version,
                 run_id=v.run_id or "",
-                source=v.source,
+                source=_stored_model(v.source),
                 tags=v.tags,
                 description=v.description or "",
             )
@@ -60,14 +62,32 @@ class Registry:
         created = self._client.create_model_version(
             self.name, model_uri, run_id, dict(tags), model_id=model_id
         )
+        # MLflow's page of the stored model reads this tag, and otherwise says "Not registered".
+        listed = json.loads(self._client.get_logged_model(model_id).tags.get(_VERSIONS, "[]"))
+        listed.append({"name": self.name, "version": created.version})
+        self._client.set_logged_model_tags(model_id, {_VERSIONS: json.dumps(listed)})
         return int(created.version)
 
     def tag(self, number: int, tags: Mapping[str, str]) -> None:
+        """Set a version's tags. An empty one is deleted, since MLflow shows it as a flag."""
         for key, value in tags.items():
-            self._client.set_model_version_tag(self.name, str(number), key, value)
+            if value:
+                self._client.set_model_version_tag(self.name, str(number), key, value)
+            else:
+                self._client.delete_model_version_tag(self.name, str(number), key)
+
+    def model_tags(self) -> dict[str, str]:
+        return dict(self._client.get_registered_model(self.name).tags) if self._exists() else {}
+
+    def tag_model(self, key: str, value: str) -> None:
+        """Set a tag of the registered model, or delete it if the value is empty."""
+        if value:
+            self._client.set_registered_model_tag(self.name, key, value)
+        else:
+            self._client.delete_registered_model_tag(self.name, key)
 
     def describe(self, number: int, text: str) -> None:
-        self._client.update_model_version(self.name, str(number), text[:_LONGEST_DESCRIPTION])
+        self._client.update_model_version(self.name, str(number), text)
 
     @contextmanager
     def locked(self) -> Iterator[Callable[[int], None]]:
@@ -93,7 +113,7 @@ class Registry:
     def _raise_alone(self, flag: str) -> None:
         seen: dict[str, float] = {}
         while True:
-            self._client.set_registered_model_tag(self.name, flag, "a promotion is under way")
+            self.tag_model(flag, "a promotion is under way")
             if not (others := self._flags() - {flag}):
                 return
             self._lower(flag)
@@ -105,11 +125,10 @@ class Registry:
             time.sleep(random.uniform(0.05, 0.5))
 
     def _lower(self, flag: str) -> None:
-        self._client.delete_registered_model_tag(self.name, flag)
+        self.tag_model(flag, "")
 
     def _flags(self) -> set[str]:
-        tags = self._client.get_registered_model(self.name).tags
-        return {key for key in tags if key.startswith(_FLAG)}
+        return {key for key in self.model_tags() if key.startswith(_FLAG)}
 
     def _create(self) -> None:
         try:
@@ -121,3 +140,9 @@ class Registry:
 
     def _exists(self) -> bool:
         return bool(self._client.search_registered_models(f"name = '{self.name}'"))
+
+
+def _stored_model(source: str) -> str:
+    """A version that was registered by hand may name a stored model by the place of its files."""
+    found = re.search(r"/(m-[0-9a-f]{32})(/artifacts)?/?$", source)
+    return f"models:/{found[1]}" if found else source

@@ -59,6 +59,7 @@ class Store:
             sweeps=self._search(SWEEP, ViewType.ALL),
             versions=self.registry.versions(),
             champion=self.registry.champion(),
+            tags=self.registry.model_tags(),
         )
 
     def _search(self, tags: Mapping[str, str], view: int) -> list[Run]:
@@ -75,19 +76,14 @@ class Store:
         runs = self._client.search_runs(experiments, f"tags.`{tag}` = '{value}'", ViewType.ALL, 1)
         return str(runs[0].info.run_id) if runs else None
 
-    def registered_sweeps(self) -> list[Run]:
-        """The sweeps of any study whose model is a version under any name."""
+    def sweeps_of_all_studies(self) -> list[Run]:
+        """Deleted ones too."""
         everything = self._client.search_experiments(ViewType.ALL, _MOST_RUNS)
         names = {experiment.experiment_id: experiment.name for experiment in everything}
         runs = self._client.search_runs(
             list(names), "tags.kind = 'sweep'", ViewType.ALL, _MOST_RUNS
         )
-        registered = self.registered_anywhere()
-        return [
-            _run(run, names[run.info.experiment_id])
-            for run in runs
-            if run.data.tags.get("model_uri") in registered
-        ]
+        return [_run(run, names[run.info.experiment_id]) for run in runs]
 
     def get_run(self, run_id: str) -> Run:
         try:
@@ -125,9 +121,7 @@ class Store:
         run_id = self._client.create_run(
             experiment_id, _milliseconds(started), dict(tags), name
         ).info.run_id
-        self._client.log_batch(
-            run_id, params=[Param(key, str(value)) for key, value in params.items()]
-        )
+        self.log_params(run_id, params)
         inputs = [
             DatasetInput(
                 Dataset(cohort, tags["data_version"], "code", '{"tags": {}}'),
@@ -137,6 +131,9 @@ class Store:
         ]
         self._client.log_inputs(run_id, inputs)
         return str(run_id)
+
+    def log_params(self, run_id: str, params: Mapping[str, object]) -> None:
+        self._client.log_batch(run_id, params=[Param(k, str(value)) for k, value in params.items()])
 
     def end_run(self, run_id: str, status: str, ended: float | None = None) -> None:
         self._client.set_terminated(run_id, status, _milliseconds(ended))
@@ -158,6 +155,18 @@ class Store:
         ]
         self._client.log_batch(run_id, metrics=metrics)
 
+    def log_model_metrics(
+        self, run: Run, uri: str, by_cohort: Mapping[str, Mapping[str, float]]
+    ) -> None:
+        """Log a run's metrics as those of its stored model, each with the data that it is of."""
+        now, model_id = _milliseconds(None), uri.removeprefix("models:/")
+        metrics = [
+            Metric(key, value, now, 0, model_id, cohort, run.tags["data_version"], run.id)
+            for cohort, values in by_cohort.items()
+            for key, value in values.items()
+        ]
+        self._client.log_batch(run.id, metrics=metrics)
+
     def set_tags(self, run_id: str, tags: Mapping[str, str]) -> None:
         """All or none."""
         self._client.log_batch(run_id, tags=[RunTag(key, value) for key, value in tags.items()])
@@ -172,10 +181,20 @@ class Store:
     def download(self, run_id: str, name: str, folder: Path) -> Path:
         return Path(self._client.download_artifacts(run_id, name, str(folder)))
 
+    def text_of(self, run_id: str, name: str) -> str:
+        """Return a text file of a run, or "" if it has none of that name."""
+        listed = self._client.list_artifacts(run_id, name.rpartition("/")[0] or None)
+        if name not in {file.path for file in listed}:
+            return ""
+        with tempfile.TemporaryDirectory() as scratch:
+            return self.download(run_id, name, Path(scratch)).read_text("utf-8", "replace")
+
     def log_model(self, run_id: str, folder: Path, save: Saver = save_slide_model) -> str:
         """Store a packaged model as a pyfunc, with this package's code. Returns its URI."""
-        experiment_id = self._client.get_run(run_id).info.experiment_id
-        model = self._client.create_logged_model(experiment_id, self.name, source_run_id=run_id)
+        run = self._client.get_run(run_id)
+        model = self._client.create_logged_model(
+            run.info.experiment_id, self.name, source_run_id=run_id, params=run.data.params
+        )
         self.write_model(f"models:/{model.model_id}", folder, save)
         self._client.finalize_logged_model(model.model_id, "READY")
         return self.link_model(run_id, f"models:/{model.model_id}")
@@ -228,6 +247,8 @@ class Store:
 
     def knows_model(self, uri: str) -> bool:
         """Whether MLflow has the model's record, whatever has become of its files."""
+        if not uri.startswith("models:/m-"):
+            return False
         try:
             self._client.get_logged_model(uri.removeprefix("models:/"))
         except MlflowException as error:
@@ -242,6 +263,15 @@ class Store:
         files = self._client.list_logged_model_artifacts(name) if self.knows_model(uri) else []
         return {"MLmodel", "artifacts"} <= {file.path for file in files}
 
+    def text_of_model(self, uri: str, name: str) -> str:
+        """Return a text file of a stored model, or "" if it has none of that name."""
+        model_id = uri.removeprefix("models:/")
+        files = self._client.list_logged_model_artifacts(model_id) if self.knows_model(uri) else []
+        if name not in {file.path for file in files}:
+            return ""
+        location = self._client.get_logged_model(model_id).artifact_location
+        return str(mlflow.artifacts.load_text(f"{location}/{name}"))
+
     def add_to_model(self, uri: str, path: Path) -> None:
         self._client.log_model_artifact(uri.removeprefix("models:/"), str(path))
 
@@ -250,6 +280,7 @@ def _run(run: Any, experiment: str) -> Run:
     return Run(
         id=run.info.run_id,
         experiment=experiment,
+        experiment_id=run.info.experiment_id,
         finished=run.info.status == "FINISHED",
         deleted=run.info.lifecycle_stage == "deleted",
         tags=dict(run.data.tags),

@@ -1,12 +1,14 @@
 """Commands around the registry."""
 
 import socket
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from slidegate.cli.options import AsJson, ClusterOption, Overrides, Restored, StudyPath
-from slidegate.errors import InputError
+from slidegate.errors import InputError, SlidegateError
+from slidegate.runtime.privacy import environment
 
 app = typer.Typer()
 
@@ -23,7 +25,9 @@ def promote(
     force: Annotated[
         bool, typer.Option("--force", help="Promote whatever the gate says. It is recorded.")
     ] = False,
-    reason: Annotated[str | None, typer.Option(help="Why, with --force.")] = None,
+    reason: Annotated[
+        str | None, typer.Option(help="Why: for a pass that waits for a reason, or with --force.")
+    ] = None,
     cluster: ClusterOption = None,
     overrides: Overrides = None,
     restored: Restored = False,
@@ -35,8 +39,8 @@ def promote(
     with session(
         study, overrides, as_json, access="shared" if cluster else "exclusive", cluster=cluster
     ) as opened:
-        if force != (reason is not None):
-            raise InputError("--force and --reason go together.")
+        if force and reason is None:
+            raise InputError("--force needs a --reason.")
         from slidegate.steps.release import promote
 
         if not cluster:
@@ -49,6 +53,7 @@ def promote(
             version=version,
             run_id=run_id,
             reason=reason,
+            force=force,
             submitted=bool(cluster),
         )
     opened.finish(result)
@@ -61,13 +66,13 @@ def rollback(
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Restore the champion before this one."""
+    """Undo the last promotion."""
     from slidegate.cli.session import session
 
     with session(study, overrides, as_json, access="shared", cluster=cluster) as opened:
         from slidegate.steps.release import promote
 
-        result = promote.rollback(opened.study, opened.workspace)
+        result = promote.rollback(opened.study, opened.workspace, submitted=bool(cluster))
     opened.finish(result)
 
 
@@ -107,17 +112,27 @@ def ui(
     workspace = Workspace.at(study)
     with reporting_failures(as_json=False):
         settings = load_study(workspace.study_file, overrides or [])
-        from slidegate.backends.mlflow.location import serve_ui, tracking_uri
+        if cluster:
+            settings = settings.model_copy(update={"mlflow": load_cluster(cluster).mlflow.url})
+        from slidegate.backends.mlflow.location import tracking_uri
+        from slidegate.backends.mlflow.tracked import read_tracked
+        from slidegate.backends.mlflow.ui import runs_link, serve_ui
 
-        uri = load_cluster(cluster).mlflow.url if cluster else tracking_uri(settings, workspace)
+        uri, sweep = tracking_uri(settings, workspace), None
         if uri.startswith("http"):
-            print(f"This study's runs are at {uri}")
+            # A server that only a browser can sign in to still has its front page.
+            with suppress(SlidegateError), environment({"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}):
+                sweep = read_tracked(settings, workspace).newest_sweep()
+            print(f"This study's runs are at {runs_link(uri.rstrip('/'), sweep)}")
             return
         with socket.socket() as probe:
             if probe.connect_ex(("127.0.0.1", port)) == 0:
                 raise InputError(f"Port {port} is in use. Choose another with --port.")
+        link = runs_link(
+            f"http://127.0.0.1:{port}", read_tracked(settings, workspace).newest_sweep()
+        )
         print(
-            f"MLflow will be at http://127.0.0.1:{port} in a few seconds. Ctrl-C stops it.",
+            f"In a few seconds, MLflow will be at this address. Ctrl-C stops it.\n{link}",
             flush=True,
         )
         serve_ui(uri, port)

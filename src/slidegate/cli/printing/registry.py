@@ -21,24 +21,31 @@ from slidegate.steps.release.results import Evaluation, GateResult, Promotion
 def _(result: GateResult) -> None:
     verdict = result.verdict
     rows = [
-        [r.rule, number(r.estimate), number(r.bound), r.patients, outcome(r.outcome)]
+        [r.rule, number(r.estimate), r.bound_in_words, r.patients, outcome(r.outcome)]
         for r in verdict.rules
     ]
     if rows:
-        table(["rule", "estimate", "95% bound", "patients", ""], rows)
+        table(["rule", "estimate", "bound (confidence)", "patients", ""], rows)
     for line in [*(f"{r.rule}: {r.reason}." for r in verdict.rules if r.reason), *verdict.reasons]:
         say(line)
     for note in filter(None, [result.cause, *verdict.notes]):
         say(note, "yellow")
     for name, count in result.models_scored.items():
-        say(f"Models scored on {name} so far: {count}.", "dim")
+        say(f"Models scored on the patients of {name} so far: {count}.", "dim")
     for name, cohort in verdict.cohorts.items():
         if failed := ", ".join(f"{count} {status}" for status, count in cohort.failed.items()):
             say(f"Of {cohort.slides} slides of {name}, not scored: {failed}.", "yellow")
     say(Text.assemble(("Verdict: ", "bold"), outcome(verdict.outcome)))
     if verdict.outcome == "pass":
         say(f"The candidate, {result.candidate}, is version {result.version} in the registry.")
-    elif result.version is not None and result.version == result.champion:
+        if verdict.holds and result.version != result.champion:
+            say("It is not promoted until you give a reason, because:", "bold yellow")
+            for hold in verdict.holds:
+                say(f"  {hold}", "yellow")
+        return
+    for hold in verdict.holds:
+        say(hold, "yellow")
+    if result.version is not None and result.version == result.champion:
         say(f"This is the champion, version {result.version}. It keeps the alias.", "bold red")
 
 
@@ -47,9 +54,9 @@ def _(result: GateResult, invocation: Invocation) -> None:
     if result.verdict.outcome == "pass" and result.version != result.champion:
         if result.rolled_back:
             say("This model was rolled back, so a run does not promote it.")
-        command = invocation.command(
-            "promote", "--version", str(result.version), *["--restored"] * invocation.restored
-        )
+        options = ["--version", str(result.version), *["--restored"] * invocation.restored]
+        command = invocation.command("promote", *options)
+        command += ' --reason "…"' * bool(result.verdict.holds)
         say(f"To make it the champion: {command}")
 
 
@@ -61,6 +68,8 @@ def _(result: Promotion) -> None:
     say(f"Version {result.version} of {result.model} is the champion{before}.")
     if result.overridden:
         say(f"This was forced, and is recorded on the version. {result.overridden}", "yellow")
+    for warning in result.warnings:
+        say(warning, "yellow")
 
 
 @show.register

@@ -50,6 +50,10 @@ def _(result: results.AuditResult) -> None:
             f"(slides: {decision.slides}).{reason}",
             "dim",
         )
+    if result.audit.requirements:
+        say("\nWhat each rule takes, at a first attempt:", "bold")
+    for requirement in result.audit.requirements:
+        say(f"  {requirement.rule} takes {requirement.takes}.")
     for finding in reversed(result.audit.findings):  # Errors last, where the eye is.
         _finding(finding)
     say(f"\nReport: {typed(result.report)}")
@@ -153,7 +157,9 @@ def _(result: TissueResult) -> None:
     ]
     if rows:
         table(["class", "train", "validation", "test", "test sensitivity"], rows)
-        say(f"Test accuracy {result.test['accuracy']:.3f}, mean F1 {result.test['f1']:.3f}.")
+        say(f"Mean F1 {result.test['f1']:.3f}, {result.accuracy_in_words}.")
+        if not result.split_by_slide:
+            say("To hold whole slides out, give `slide` under `tissue.patches`.", "yellow")
     say(f"The tissue classifier is {result.model}.")
 
 

@@ -1,15 +1,18 @@
 """The `validate` step: reads the labels from the tables, and audits them."""
 
 from slidegate.backends.expectations import run_suites
-from slidegate.cohorts.assembly import assemble
+from slidegate.cohorts.assembly import Assembly, assemble
 from slidegate.cohorts.audit import audit_suites, count_cohorts
-from slidegate.cohorts.findings import Audit
+from slidegate.cohorts.findings import Audit, Requirement
+from slidegate.cohorts.labels import patient_labels
 from slidegate.cohorts.manifest import slide_checksums
 from slidegate.cohorts.tables import export_csv, load_csv, save_csv
+from slidegate.evaluation.requirements import requirement
 from slidegate.reports.pages import render
 from slidegate.runtime.files import write_text
 from slidegate.steps.context import Context
 from slidegate.steps.results import AuditResult
+from slidegate.study.schema import Study, stratum_column
 
 
 def validate(context: Context) -> str:
@@ -18,11 +21,16 @@ def validate(context: Context) -> str:
     docs = workspace.reports / "audit"
     assembly = assemble(study, workspace, load_csv(workspace.listing))
     counts = count_cohorts(assembly, study)
-    suites = audit_suites(assembly, counts, slide_checksums(load_csv(workspace.manifest)), study)
+    checksums, requirements = (
+        slide_checksums(load_csv(workspace.manifest)),
+        _requirements(assembly, study),
+    )
+    suites = audit_suites(assembly, counts, checksums, study, requirements)
     audit = Audit(
         cohorts=counts,
         findings=sorted(run_suites(suites, docs), key=lambda finding: finding.severity),
         decisions=assembly.decisions,
+        requirements=requirements,
     )
     write_text(workspace.audit, audit.model_dump_json(indent=1))
     page = render("audit.html", study=study.name, audit=audit, suites=[s.name for s in suites])
@@ -32,3 +40,17 @@ def validate(context: Context) -> str:
     save_csv(assembly.labels, workspace.labels)
     save_csv(assembly.attributes, workspace.attributes)
     return f"warnings: {len(audit.findings)}"
+
+
+def _requirements(assembly: Assembly, study: Study) -> list[Requirement]:
+    found = []
+    slides = assembly.labels.join(assembly.attributes.filter(regex="^stratum_"))
+    for rule in study.gate:
+        classes = study.labels.tasks[rule.task].classes
+        strata = [stratum_column(rule.within)] if rule.within else []
+        patients = patient_labels(slides[slides["cohort"] == rule.cohort], [rule.task, *strata])
+        patients = patients[patients[rule.task].isin(classes)]
+        truth = patients[rule.task].map(classes.index).to_numpy(dtype=int)
+        groups = patients[strata[0]].to_numpy(dtype=str) if strata else None
+        found.append(requirement(rule, truth, groups, classes))
+    return found

@@ -17,6 +17,9 @@ from slidegate.study.tiles import Tiles
 from slidegate.study.workspace import Workspace
 from slidegate.training.tissue.job import TissueJob
 
+PATCH_LIST = "patches.csv"
+SPLIT_BY_PATCH = "on patches that may share their slides with training patches, which flatters it"
+
 
 class ClassResult(Section):
     patches: dict[str, int]
@@ -32,7 +35,14 @@ class TissueResult(Stored):
     classes: dict[str, ClassResult] = {}
     """Empty, like the scores, if it was reused."""
     test: dict[str, float] = {}
+    split_by_slide: bool = False
+    """Whether every patch's slide was known, so that no test patch shares one with training."""
     run_id: str | None = None
+
+    @property
+    def accuracy_in_words(self) -> str:
+        where = "on slides that were held out" if self.split_by_slide else SPLIT_BY_PATCH
+        return f"test accuracy {self.test['accuracy']:.3f} {where}"
 
     @classmethod
     def path(cls, workspace: Workspace) -> Path:

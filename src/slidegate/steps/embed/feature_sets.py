@@ -32,6 +32,11 @@ class FeatureSet:
     def key(self) -> str:
         return self.store.folder.name
 
+    @property
+    def imported(self) -> Provenance | None:
+        """What is known of how imported features were made, once they are in the store."""
+        return None if self.extraction else Provenance.model_validate(self.store.settings())
+
     @classmethod
     def extracted(
         cls, workspace: Workspace, extraction: Extraction, weights: Weights, views: int = 1

@@ -1,6 +1,7 @@
 """The feature index: for each feature set and row of the labels, the state of its bag."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import pandas as pd
 
@@ -24,3 +25,12 @@ def index_of(
         table = table.assign(slide_id=labels["slide_id"])
         tables.append(labels[["cohort"]].assign(features=features.key).join(table))
     return pd.concat(tables)
+
+
+def unreadable_slides(workspace: Workspace) -> pd.DataFrame:
+    """Return the stored index's slides that could not be read; none if it is absent or damaged."""
+    columns = ["features", "slide_id", "input_key"]
+    with suppress(FileNotFoundError, ValueError, KeyError):
+        index = load_csv(workspace.feature_index)
+        return index.loc[index["status"] == "unreadable", columns]
+    return pd.DataFrame(columns=columns)

@@ -18,6 +18,8 @@ from slidegate.runtime.progress import Progress
 from slidegate.steps import keys
 from slidegate.steps.context import Context
 from slidegate.steps.embed.classifier import (
+    PATCH_LIST,
+    SPLIT_BY_PATCH,
     ClassResult,
     TissueResult,
     classifier_folder,
@@ -45,7 +47,7 @@ def train_classifier(context: Context) -> str:
             result = _train(store, context)
     result.write(workspace)
     tissue_filter(study, workspace, study.tiles)  # A reused one may not suit the study.
-    return result.model + (f", test accuracy {result.test['accuracy']:.3f}" if result.test else "")
+    return result.model + (f", {result.accuracy_in_words}" if result.test else "")
 
 
 def _reuse(model: str, workspace: Workspace) -> None:
@@ -69,8 +71,8 @@ def _train(store: Store, context: Context) -> TissueResult:
     if not is_trained(job, context):
         _run_on_ray(job, context)
     _adopt(job.model, workspace)
-    listed = TissueResult.path(workspace).with_name("patches.csv")
-    save_csv(patches[["source", "path", *keys.PATCH_COLUMNS]], listed)
+    listed = TissueResult.path(workspace).with_name(PATCH_LIST)
+    save_csv(patches[["source", "path", "slide", *keys.PATCH_COLUMNS]], listed)
 
     confusion = np.array(job.record().confusion)
     sizes = pd.crosstab(patches["class"], patches["part"])[PARTS]
@@ -85,8 +87,13 @@ def _train(store: Store, context: Context) -> TissueResult:
         model=store.registry.uri(number),
         classes=classes,
         test=test,
+        split_by_slide=_is_split_by_slide(job),
         run_id=run_id,
     )
+
+
+def _is_split_by_slide(job: TissueJob) -> bool:
+    return bool((job.patches["slide"] != "").all())
 
 
 def scores_of(confusion: np.ndarray) -> dict[str, float]:
@@ -138,10 +145,12 @@ def _logged(
     record, params = job.record(), {"backbone": job.backbone.name, "classes": job.classes}
     version = keys.patches(job.patches)
     tags = {"data_version": version, "code_version": code_version(), "weights": weights}
+    split = "by slide" if _is_split_by_slide(job) else "by patch"
+    caveat = {"mlflow.note.content": f"The test accuracy is {SPLIT_BY_PATCH}."}
     run_id = store.create_run(
-        f"{job.backbone.name} {weights[:6]}",
-        tags={**tags, **context.tags},
-        params=params | dict(flattened(job.settings.model_dump(), "training.")),
+        f"{job.backbone.name} {weights[:6]}, split {split}",
+        tags={**tags, **context.tags, **({} if _is_split_by_slide(job) else caveat)},
+        params=params | {"split": split} | dict(flattened(job.settings.model_dump(), "training.")),
         datasets={"patches": "internal"},
         started=record.started,
     )

@@ -1,16 +1,21 @@
 """The champion, as the model that a candidate has to match."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import pandas as pd
 
 from slidegate.backends.mlflow.store import Store
 from slidegate.backends.mlflow.tracked import Version
 from slidegate.errors import InputError
 from slidegate.evaluation.challenge import Champion
+from slidegate.evaluation.history import History
+from slidegate.evaluation.predictions import per_patient
 from slidegate.features.store import MISSING, OK
 from slidegate.inference.card import Card
 from slidegate.steps.context import Context
 from slidegate.steps.release.frozen import embed_for, fetched, score_frozen
+from slidegate.steps.release.leaks import leaks_of
 from slidegate.steps.release.versions import require_whole_model
 from slidegate.steps.sweep.seen import completed, unchecked_ids
 from slidegate.study.schema import Study
@@ -31,34 +36,71 @@ class ChampionScores:
     obstacle: str = ""
     """Why there can be no comparison."""
     cause: str = ""
-    """The error behind it. It may name a slide, so it stays out of the verdict and the card."""
-    notes: tuple[str, ...] = ()
+    """Why it was not scored again. It may name a slide, so it stays out of the verdict."""
+    notes: list[str] = field(default_factory=list)
 
 
-def score_champion(rival: Version, store: Store, context: Context) -> ChampionScores:
-    """Score the cohorts that the rules name, without the patients that the champion has seen."""
-    study, workspace = context.study, context.workspace
-    name = f"Version {rival.number}, the model to match,"
+def score_champion(
+    rival: Version,
+    external: pd.DataFrame,
+    every_slide: pd.DataFrame,
+    history: History,
+    store: Store,
+    context: Context,
+) -> ChampionScores:
+    """Return its predictions for the `external` slides' patients, but for those it has seen.
+
+    Where it cannot be scored again as it was before, its stored predictions serve.
+    """
+    study, name = context.study, f"version {rival.number}"
+    external = external[external["cohort"].isin(_judged(study))]
+    stored = history.predictions(store.tracked().model_of(rival))
+    fresh, is_seen, cause = pd.DataFrame(), pd.Series(False, external.index), ""
+    notes = []
     try:
-        require_whole_model(store, rival.source, f"Version {rival.number}")
-        with fetched(store.registry.uri(rival.number), workspace) as folder:
+        require_whole_model(store, rival.source, name.capitalize())
+        with fetched(store.registry.uri(rival.number), context.workspace) as folder:
             card = Card.read(folder)
             seen = completed(card.seen, store)
-            slides = score_frozen(folder, seen, _judged(study), context, f"version {rival.number}")
-    except InputError as error:
-        return ChampionScores(obstacle=f"{name} cannot be scored.", cause=str(error))
-    notes = unchecked_ids(name, seen)
-    for cohort, present in slides[slides["status"] != MISSING].groupby("cohort"):
-        if failed := (present["status"] != OK).sum():
-            notes.append(f"{name} could not score {failed} of {len(present)} slides of '{cohort}'.")
-            if failed > study.evaluation.max_failed_share * len(present):
-                return ChampionScores(obstacle=notes[-1])
-    if leaked := slides.loc[slides["seen"], "patient_id"].nunique():
-        notes.append(
-            f"{name} was trained or tuned on {leaked} external patients. They are left out of the "
-            "comparison with it."
+            leaks = leaks_of(name, seen, card.extraction, external, every_slide, store)
+            is_seen, notes = leaks.seen, [*unchecked_ids(name.capitalize(), seen), *leaks.notes]
+            # Another tool's files do not say all about how they were made, such as which weights.
+            if card.imported and (seen.were_remade(every_slide) or stored.files_were_remade):
+                raise InputError(
+                    f"The files that {name} was trained or judged on have been replaced."
+                )
+            slides = score_frozen(folder, seen, _judged(study), context, name)
+        fresh = per_patient(slides[slides["status"] == OK], card.decider).set_index("patient_id")
+        fresh = fresh[card.decider.headers].drop(
+            stored.of_other_files if card.imported else [], errors="ignore"
         )
-    return ChampionScores(Champion(slides[~slides["seen"]], card.decider), notes=tuple(notes))
+        served = stored.patients.loc[stored.of_other_files if card.imported else []]
+    except InputError as error:
+        cause, served = str(error), stored.patients
+
+    unseen = external[~is_seen & (external["status"] != MISSING)]
+    served = served[served.index.isin(unseen["patient_id"])]
+    patients = pd.concat([fresh[fresh.index.isin(unseen["patient_id"])], served])
+    if len(served):
+        notes.append(
+            f"Version {rival.number} could not be scored again on {len(served)} patients as it was "
+            "before, so its stored predictions for them were used."
+        )
+    if leaked := external.loc[is_seen, "patient_id"].nunique():
+        notes.append(
+            f"Version {rival.number} was trained or tuned on {leaked} external patients. They are "
+            "left out of the comparison with it."
+        )
+    for cohort, ids in unseen.drop_duplicates("patient_id").groupby("cohort")["patient_id"]:
+        if lacking := (~ids.isin(patients.index)).sum():
+            gap = (
+                f"Version {rival.number}, the model to match, has no prediction for {lacking} of "
+                f"the {len(ids)} patients of '{cohort}'."
+            )
+            if lacking > study.evaluation.max_failed_share * len(ids):
+                return ChampionScores(obstacle=gap, cause=cause)
+            notes.append(gap)
+    return ChampionScores(Champion(rival.number, patients), cause=cause, notes=notes)
 
 
 def _judged(study: Study) -> list[str]:

@@ -57,6 +57,11 @@ def evaluate(model: str | None, context: Context) -> Evaluation:
         )
     warnings = [line for name, cohort in cohorts.items() for line in cohort.warnings(name)]
     warnings += unchecked_ids("The model", seen)
+    if card.imported and seen.were_remade(slides):
+        warnings.append(
+            "The feature files that the model was trained on have been replaced. If the new ones "
+            "were made in another way, these results say nothing about the model."
+        )
     write_evaluation(
         target,
         compared,

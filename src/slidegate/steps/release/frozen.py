@@ -13,7 +13,7 @@ from slidegate.cohorts.tables import save_csv
 from slidegate.errors import InputError, listing
 from slidegate.evaluation.predictions import truth_column
 from slidegate.features.bags import StoredBag
-from slidegate.features.imports import Provenance, require_alike
+from slidegate.features.imports import require_alike
 from slidegate.features.store import OK, FeatureStore
 from slidegate.inference.card import CARD_FILE, REFERENCE_FILE, Card, weights_of
 from slidegate.inference.fingerprints import Fingerprints
@@ -57,9 +57,8 @@ def embed_for(
         context.progress.finish(activity, f"{made:,} new bags")
     else:
         context.progress.clear(activity)
-    if card.imported:
-        found = Provenance.model_validate(features.store.settings())
-        require_alike(card.imported, found, "the study", "the model was trained on")
+    if card.imported and features.imported:
+        require_alike(card.imported, features.imported, "the study", "the model was trained on")
     return features, index
 
 

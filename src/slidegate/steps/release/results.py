@@ -17,14 +17,16 @@ class GateResult(Stored):
     key: str
     """Empty if the champion could not be scored, since that is tried again."""
     run_id: str
+    attempt: str = ""
+    """The id of its record. Empty if there is no external patient."""
     candidate: str
     verdict: Verdict
     cause: str = ""
-    """Why the champion could not be scored."""
+    """Why the champion could not be scored again."""
     challenged: int | None
     """The version that it had to match: the champion or, for the champion, the one before."""
     models_scored: dict[str, int]
-    """On each external cohort, in all of the study's sweeps."""
+    """On the patients of each external cohort, ablations included."""
     version: int | None = None
     """In the registry, which takes only models that have passed."""
     champion: int | None = None
@@ -42,13 +44,18 @@ class GateResult(Stored):
         version, passed = tracked.version_of(model_key), self.verdict.outcome == "pass"
         # What a person has rolled back, only a person promotes again.
         rolled_back = tracked.was_rolled_back(model_key)
+        waits = rolled_back or bool(self.verdict.holds)
         standing = {
             "version": version and version.number,
             "champion": tracked.champion and tracked.champion.number,
             "rolled_back": rolled_back,
-            "promote_now": passed and study.promotion == "auto" and not rolled_back,
+            "promote_now": passed and study.promotion == "auto" and not waits,
         }
         return self.model_copy(update=standing)
+
+    def for_the_record(self) -> str:
+        """Return it as JSON, without what would be out of date after the next promotion."""
+        return self.model_dump_json(indent=1, exclude={"champion", "rolled_back", "promote_now"})
 
     @property
     def exit_code(self) -> int:
@@ -61,6 +68,7 @@ class Promotion(Section):
     previous: int | None
     overridden: str = ""
     """What stood against a forced promotion."""
+    warnings: list[str] = []
 
 
 class CohortEvaluation(Section):

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from slidegate.backends.mlflow.store import Store, open_store
+from slidegate.backends.mlflow.tracked import SWEEP_RUN
 from slidegate.errors import InputError
 from slidegate.evaluation.comparison import Scores, standings
 from slidegate.evaluation.metrics import metric
@@ -14,10 +15,10 @@ from slidegate.reports.comparison import CohortComparison, write_comparison
 from slidegate.runtime.progress import Progress
 from slidegate.steps.context import Context
 from slidegate.steps.results import AuditResult, Comparison, Sweep
-from slidegate.steps.sweep.attempts import attempt_tags
 from slidegate.steps.sweep.ensembles import Ensemble, plan_sweep
+from slidegate.steps.sweep.ledger import Ledger, attempt_of
 from slidegate.steps.sweep.scores import HELD_OUT, score_all, scores_of
-from slidegate.steps.sweep.tracking import COMPARED, PARENT_TAG, newest_sweep
+from slidegate.steps.sweep.tracking import COMPARED
 from slidegate.study.schema import FULL, Study
 from slidegate.study.workspace import Workspace
 
@@ -30,8 +31,11 @@ def compare(context: Context) -> None:
     sweep, planned = Sweep.read(workspace), plan_sweep(context)
     ensembles, external = [planned[name] for name in sweep.models], study.named("external")
     folder = Comparison.path(workspace).parent
-    with open_store(study, workspace) as store:
-        store.set_tags(sweep.run_id, attempt_tags(external, sweep.models.values()))
+    candidate = planned[sweep.candidate]
+    with open_store(study, workspace) as store:  # Before anyone can have seen the scores.
+        Ledger(store, workspace.attempts).add(
+            attempt_of(sweep, candidate, context), candidate.tasks
+        )
     score_all(ensembles, context)
     scores = {ensemble.name: scores_of(ensemble, external) for ensemble in ensembles}
     cohorts = []
@@ -44,7 +48,7 @@ def compare(context: Context) -> None:
         cohorts,
         candidate=sweep.candidate,
         strata=study.strata,
-        overview=_overview(workspace, planned[sweep.candidate], scores[sweep.candidate], sweep),
+        overview=_overview(workspace, candidate, scores[sweep.candidate], sweep),
         study=study.name,
         data_version=sweep.data_version,
         run_id=sweep.run_id,
@@ -56,8 +60,9 @@ def compare(context: Context) -> None:
         report=folder / _REPORT,
     ).write(workspace)
     with open_store(study, workspace) as store:
-        _log_children(store, sweep, ensembles, external)
-        store.log_metrics(sweep.run_id, [_flat_metrics(scores[sweep.candidate])])
+        _log_variants(store, sweep, ensembles, scores, external)
+        of_candidate = {name: _metrics(name, s) for name, s in scores[sweep.candidate].items()}
+        store.log_model_metrics(store.get_run(sweep.run_id), sweep.model_uri, of_candidate)
         store.log_files(sweep.run_id, sorted(folder.iterdir()))
         store.set_tags(sweep.run_id, COMPARED)
 
@@ -65,47 +70,52 @@ def compare(context: Context) -> None:
 def newest_comparison(study: Study, workspace: Workspace, progress: Progress) -> Comparison:
     """From MLflow alone: the folder needs nothing but the study file."""
     with open_store(study, workspace) as store:
-        run = newest_sweep(store, **COMPARED)
+        tracked = store.tracked()
+        run = tracked.newest_sweep(**COMPARED)
         if run is None:
             raise InputError(f"No sweep of '{study.name}' on {study.mlflow} has been compared yet.")
         folder = workspace.cluster_reports(run.id)
         folder.mkdir(parents=True, exist_ok=True)
         stored = store.download(run.id, Comparison.path(workspace).name, folder)
         report = store.download(run.id, _REPORT, folder)
-        newer = (newest_sweep(store) or run).id != run.id
+        newer = (tracked.newest_sweep() or run).id != run.id
     note = f"MLflow run {run.id}" + "; a newer sweep has not been compared" * newer
     progress.finish("Fetching the comparison", note)
     return Comparison.model_validate_json(stored.read_bytes()).model_copy(update={"report": report})
 
 
-def _log_children(
-    store: Store, sweep: Sweep, ensembles: list[Ensemble], external: list[str]
+def _log_variants(
+    store: Store,
+    sweep: Sweep,
+    ensembles: list[Ensemble],
+    scores: Mapping[str, Mapping[str, Scores]],
+    external: list[str],
 ) -> None:
-    children = store.find_runs(**{PARENT_TAG: sweep.run_id})
-    runs = {child.tags["trial"]: child.id for child in children if child.finished}
+    """Give each variant's run the scores of its ensemble, and each trial's run its own."""
+    by_run = {sweep.variant_runs[name]: cohorts for name, cohorts in scores.items()}
     for ensemble in ensembles:
         for trial in ensemble.trials:
-            store.log_metrics(
-                runs[trial.name], [_flat_metrics(scores_of(ensemble.only(trial), external))]
-            )
+            is_alone = len(ensemble.trials) == 1
+            own = scores[ensemble.name] if is_alone else scores_of(ensemble.only(trial), external)
+            by_run[sweep.trial_runs[trial.name]] = own
+    for run in store.find_runs(**{SWEEP_RUN: sweep.run_id}):  # A person may have deleted some.
+        cohorts = by_run.get(run.id, {}).items()
+        store.log_metrics(run.id, [{k: v for c, s in cohorts for k, v in _metrics(c, s).items()}])
 
 
-def _flat_metrics(cohorts: Mapping[str, Scores]) -> dict[str, float]:
+def _metrics(cohort: str, scores: Scores) -> dict[str, float]:
     """Per patient, under the same names in every run, so that MLflow's Compare view lines up."""
-    values: dict[str, float] = {}
-    for cohort, scores in cohorts.items():
-        prefix = "test" if cohort == HELD_OUT else f"external/{cohort}"
-        found = {
-            f"{prefix}/{task}_{name}": float(
-                metric(name, scores.decider.scored(scores.patients, task))[0]
-            )
-            for task in scores.tasks
-            for name in ("auroc", "balanced_accuracy")
-        }
-        found = {name: value for name, value in found.items() if not math.isnan(value)}
-        if aurocs := [value for name, value in found.items() if name.endswith("_auroc")]:
-            values |= found | {f"{prefix}/auroc": sum(aurocs) / len(aurocs)}
-    return values
+    prefix = "test" if cohort == HELD_OUT else f"external/{cohort}"
+    found = {
+        f"{prefix}/{task}_{name}": float(
+            metric(name, scores.decider.scored(scores.patients, task))[0]
+        )
+        for task in scores.tasks
+        for name in ("auroc", "balanced_accuracy")
+    }
+    found = {name: value for name, value in found.items() if not math.isnan(value)}
+    aurocs = [value for name, value in found.items() if name.endswith("_auroc")]
+    return found | ({f"{prefix}/auroc": sum(aurocs) / len(aurocs)} if aurocs else {})
 
 
 def _overview(

@@ -15,7 +15,7 @@ from slidegate.steps import keys
 from slidegate.steps.context import Context
 from slidegate.steps.embed.feature_sets import FeatureSet, feature_sets
 from slidegate.steps.receipts import Digest, Inputs, Receipt
-from slidegate.study.schema import Study, Variant, stratum_column
+from slidegate.study.schema import FULL, Study, Variant, stratum_column
 from slidegate.study.workspace import Workspace
 from slidegate.training.trials import Trial
 
@@ -53,6 +53,17 @@ class Ensemble:
     @cached_property
     def decider(self) -> Decider:
         return mean_decider([trial.decider() for trial in self.trials])
+
+    @property
+    def tasks(self) -> list[str]:
+        """The tasks that it predicts."""
+        return list(self.decider.thresholds)
+
+    @property
+    def learnt_from(self) -> pd.DataFrame:
+        """The slides that any trial was trained or tuned on."""
+        used = (trial.slides[trial.slides["part"] != "test"] for trial in self.trials)
+        return pd.concat(used).drop_duplicates("slide_id")
 
     def only(self, *trials: Trial) -> "Ensemble":
         return replace(self, trials=list(trials))
@@ -101,6 +112,7 @@ def _planned(context: Context) -> dict[str, Ensemble]:
             continue  # A suite may ask for a column that these tables lack.
         if features.key not in by_set:
             slides = with_bags(labels, index[index["features"] == features.key])
+            _require_internal_slides(slides, name, study)
             by_set[features.key] = slides, _folds(slides, splits)
         slides, folds = by_set[features.key]
         trials, parts = _trials(name, variant, features, folds, context)
@@ -108,6 +120,21 @@ def _planned(context: Context) -> dict[str, Ensemble]:
         digest = context.checksums.of_file
         ensembles[name] = Ensemble(name, variant, features, slides, trials, inputs, digest)
     return ensembles
+
+
+def _require_internal_slides(slides: pd.DataFrame, variant: str, study: Study) -> None:
+    """A folder that is not mounted, or a wrong pixel size, would give a model of what is left."""
+    most = study.evaluation.max_failed_share
+    for cohort, rows in slides[slides["cohort"].isin(study.named("internal"))].groupby("cohort"):
+        lost = rows[rows["status"] != OK]
+        if len(lost) > most * len(rows):
+            causes = ", ".join(f"{n:,} {name}" for name, n in lost["status"].value_counts().items())
+            under = f" for the variant '{variant}'" * (variant != FULL)
+            raise InputError(
+                f"{len(lost):,} of the {len(rows):,} slides of '{cohort}' have no features{under} "
+                f"({causes}), and training stops above {most:.0%}. data/features.csv gives each "
+                "slide's reason. Mend these slides, or `exclude` them in the study."
+            )
 
 
 def _folds(slides: pd.DataFrame, splits: pd.DataFrame) -> dict[int, pd.DataFrame]:

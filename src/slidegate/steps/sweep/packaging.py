@@ -4,10 +4,8 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from slidegate.features.bags import StoredBag, at_magnification
-from slidegate.features.imports import Provenance
 from slidegate.features.recipes import Recipe
 from slidegate.features.tissue import TISSUE_FILE
 from slidegate.inference.card import CARD_FILE, ENCODER_FILE, REFERENCE_FILE, Card
@@ -33,9 +31,7 @@ def package(ensemble: Ensemble, data_version: str, folder: Path) -> None:
     first = trials[0].result()
     card = Card(
         extraction=features.extraction,
-        imported=None
-        if features.extraction
-        else Provenance.model_validate(features.store.settings()),
+        imported=features.imported,
         imported_limit=features.limit,
         model=ensemble.variant.model,
         features=first.features,
@@ -43,7 +39,7 @@ def package(ensemble: Ensemble, data_version: str, folder: Path) -> None:
         members=members,
         decider=ensemble.decider,
         data_version=data_version,
-        seen=Fingerprints.shareable(_salt(ensemble), _used(ensemble)),
+        seen=Fingerprints.shareable(_salt(ensemble), ensemble.learnt_from),
         familiar_distances=familiar_distances,
     )
     write_text(folder / CARD_FILE, card.model_dump_json(indent=1))
@@ -60,7 +56,7 @@ def _add_encoder(recipe: Recipe, weights: Path, folder: Path) -> None:
 
 def fingerprints(ensemble: Ensemble) -> Fingerprints:
     """Of every patient and slide that it was trained or tuned on, private ids included."""
-    return Fingerprints.of(_salt(ensemble), _used(ensemble))
+    return Fingerprints.of(_salt(ensemble), ensemble.learnt_from)
 
 
 def _salt(ensemble: Ensemble) -> str:
@@ -69,14 +65,8 @@ def _salt(ensemble: Ensemble) -> str:
 
 def _reference(ensemble: Ensemble) -> tuple[Reference, dict[int, float]]:
     """From a slide each of some patients: a patient's second slide would seem too familiar."""
-    shuffled = _used(ensemble).sample(frac=1, random_state=0)
+    shuffled = ensemble.learnt_from.sample(frac=1, random_state=0)
     chosen = shuffled.drop_duplicates("patient_id")["slide_id"][:_REFERENCE_PATIENTS]
     store, magnification = ensemble.features.store, ensemble.variant.model.magnification
     bags = (at_magnification(StoredBag(store.bag(name)).load(), magnification) for name in chosen)
     return fit_reference(np.array([summary_of(bag) for bag in bags]))
-
-
-def _used(ensemble: Ensemble) -> pd.DataFrame:
-    """The slides that any trial was trained or tuned on."""
-    used = (trial.slides[trial.slides["part"] != "test"] for trial in ensemble.trials)
-    return pd.concat(used).drop_duplicates("slide_id")

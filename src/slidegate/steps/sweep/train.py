@@ -46,10 +46,9 @@ def train(context: Context) -> str:
         eligible = (name for name in finished if _can_stand(finished[name], finished[FULL]))
         # The run keeps its first candidate, since that may since have met an external cohort.
         best = finished[log.tags.get("candidate") or max(eligible, key=scores.__getitem__)]
-        store.log_metrics(log.run_id, [{"best/validation/auroc": scores[best.name]}])
+        log.add_choice(best, scores)
         log.set_tags(
             **{MODEL_KEY: best.model_key},
-            candidate=best.name,
             trials=" ".join(trial.key for trial in best.trials),
             features=best.features.key,
             model_uri=_stored_model(best, store, log.run_id, context),
@@ -64,6 +63,8 @@ def train(context: Context) -> str:
         validation_auroc=scores,
         failures=dict(sorted(failures.items())),
         trained=len(due),
+        variant_runs=log.variant_runs,
+        trial_runs=log.trial_runs,
     ).write(workspace)
     return f"{len(due)} of {len(trials)} trials were new; candidate: {sweep.candidate}"
 

@@ -76,7 +76,8 @@ gate:
   - {cohort: tcga-held-out, task: idh, metric: auroc, at_least: 0.80}
   - {cohort: tcga-held-out, task: diagnosis, metric: auroc, at_least: 0.70}
   # All but one of IvYGAP's patients have glioblastoma, so this is all that it can measure.
+  # A floor of 0.65 takes 21 of the 25.
   # Its 25 patients cannot show two models to be within the usual margin of 0.05 of each other.
-  - {cohort: ivygap, task: diagnosis, class: glioblastoma, metric: sensitivity, at_least: 0.75,
+  - {cohort: ivygap, task: diagnosis, class: glioblastoma, metric: sensitivity, at_least: 0.65,
      margin: 0.2}
 promotion: auto # or manual: a pass waits for `slidegate promote`

@@ -1,0 +1,181 @@
+"""What the earlier attempts on the same patients mean for the present one."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from slidegate.evaluation.attempts import Attempt, Patient, Prediction
+from slidegate.evaluation.predictions import truth_column
+from slidegate.study.rules import Rule
+from slidegate.study.schema import stratum_column
+
+# Release 0.1.0 kept only this much of the key of a model that was no candidate.
+_KEY_LENGTH = 7
+_LEAST_AGREEMENT = 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class StoredPredictions:
+    """What a model said of today's patients at earlier attempts."""
+
+    patients: pd.DataFrame
+    """Its first prediction for each of them, by their present id."""
+    of_other_files: list[str]
+    """Those whose files are not known to be the ones that it read."""
+    files_were_remade: bool
+    """Whether most of the files that it read are known to have been replaced."""
+
+
+class History:
+    """The earlier attempts that bear on the present one, oldest first.
+
+    These are all of the study's `own`, and those of `others` that share a patient with it.
+    """
+
+    def __init__(
+        self, now: Attempt, own: Sequence[Attempt], others: Sequence[Attempt] = ()
+    ) -> None:
+        self.now = now
+        self._pairs = {attempt.id: now.counterparts(attempt) for attempt in (*own, *others)}
+        related = [*own, *(attempt for attempt in others if self._pairs[attempt.id])]
+        self.attempts = sorted(related, key=lambda attempt: attempt.id)
+
+    def pairs(self, attempt: Attempt) -> list[tuple[Patient, Patient]]:
+        """Return those of its patients who are still there: each as they were, and as they are."""
+        return self._pairs[attempt.id]
+
+    def on(self, cohort: str) -> list[Attempt]:
+        """Return the attempts on any patient who is in this cohort now."""
+        return [a for a in self.attempts if any(now.cohort == cohort for _, now in self.pairs(a))]
+
+    def models_scored(self, cohort: str) -> int:
+        attempts = [*self.on(cohort), self.now]
+        return len({key[:_KEY_LENGTH] for attempt in attempts for key in attempt.scored})
+
+    def number(self, cohort: str) -> int:
+        """Count the candidates on these patients since the last pass, with the present one.
+
+        A model that has passed on them keeps the number that it had then.
+        """
+        earlier = self.on(cohort)
+        passes = [n for n, attempt in enumerate(earlier) if attempt.stands_as_a_pass]
+        earlier = earlier[: next((n for n in passes if earlier[n].model == self.now.model), None)]
+        passed = {attempt.model for attempt in earlier if attempt.stands_as_a_pass}
+        tried = [
+            a for a in self._since_the_last_pass(earlier) if a.verdict or a.model not in passed
+        ]
+        return len({attempt.model for attempt in (*tried, self.now)})
+
+    def worth_showing(self, but_for: str) -> list[Attempt]:
+        """Return every verdict once, and each comparison of a model that was never judged."""
+        judged = {self.now.model, *(attempt.model for attempt in self.attempts if attempt.verdict)}
+        accepted = [(a.model, a.verdict) for a in self.attempts if a.accepted]
+        return [
+            a
+            for a in self.attempts
+            if a.id != but_for
+            and (a.verdict or a.model not in judged)
+            and (a.accepted or (a.model, a.verdict) not in accepted)
+        ]
+
+    def predictions(self, model: str | None) -> StoredPredictions:
+        first: dict[str, tuple[Patient, Patient, Prediction]] = {}
+        for attempt in self.attempts:
+            stored = attempt.predictions.get(model or "", {})
+            for cohort in dict.fromkeys(patient.cohort for patient in attempt.patients):
+                pairs = [
+                    p for p in self.pairs(attempt) if p[0].cohort == cohort and p[0].id in stored
+                ]
+                for old, new in pairs if _are_the_same_people(pairs) else []:
+                    first.setdefault(new.id, (old, new, stored[old.id]))
+        changed = {n: set(old.files) != set(new.files) for n, (old, new, _) in first.items()}
+        replaced = [
+            set(old.files).isdisjoint(new.files) for old, new, _ in first.values() if old.files
+        ]
+        return StoredPredictions(
+            pd.DataFrame([prediction for _, _, prediction in first.values()], index=list(first)),
+            [name for name in first if changed[name]],
+            sum(replaced) > len(replaced) / 2,
+        )
+
+    def holds(self) -> list[str]:
+        """Say what was made easier after an attempt that did not pass."""
+        same_model = [attempt for attempt in self.attempts if attempt.model == self.now.model]
+        unsettled = self._since_the_last_pass(same_model)
+        if not any(attempt.stands_as_a_pass for attempt in same_model):
+            unsettled += self._since_the_last_pass(self.attempts)
+        since: dict[str, Attempt] = {}
+        for attempt in sorted(unsettled, key=lambda attempt: (attempt.verdict is None, attempt.id)):
+            for change in self._eased_since(attempt):
+                since.setdefault(change, attempt)
+        return [
+            f"After the attempt of {a.day} ({a.outcome}), {change}." for change, a in since.items()
+        ]
+
+    def _since_the_last_pass(self, attempts: Sequence[Attempt]) -> list[Attempt]:
+        """Passing again is no news, and a colleague's pass does not wipe this study's slate."""
+        unsettled: list[Attempt] = []
+        passed = set()
+        for attempt in attempts:
+            if not attempt.stands_as_a_pass:
+                unsettled.append(attempt)
+            elif attempt.model in passed:
+                unsettled = [other for other in unsettled if other.model != attempt.model]
+            else:
+                passed.add(attempt.model)
+                unsettled = [a for a in unsettled if attempt.study not in (a.study, self.now.study)]
+        return unsettled
+
+    def _eased_since(self, then: Attempt) -> Iterator[str]:
+        now, successors = self.now, []
+        is_ours = then.study == now.study
+        if then.rules and now.max_failed_share > then.max_failed_share:
+            yield f"the share of slides that may fail was raised from {then.max_failed_share:g}"
+        for cohort, size in Counter(patient.cohort for patient in then.patients).items():
+            pairs = [(old, new) for old, new in self.pairs(then) if old.cohort == cohort]
+            if not pairs and not is_ours:
+                continue
+            homes = Counter(new.cohort for _, new in pairs)
+            successor = max(homes, key=homes.__getitem__, default=None)
+            old_rules = [rule for rule in then.rules if rule.cohort == cohort]
+            new_rules = [rule for rule in now.rules if rule.cohort == successor]
+            for rule in old_rules:
+                if not any(new.is_as_strict_as(rule) for new in new_rules):
+                    yield f"the rule '{rule}' (margin {rule.margin:g}) was loosened or removed"
+            if old_rules and successor and successor in successors:
+                yield f"cohorts that were judged apart were merged into '{successor}'"
+            successors += [successor] * bool(old_rules)
+            if rules := old_rules + new_rules:
+                kept = [(old, new) for old, new in pairs if new.cohort == successor]
+                for what, count in _changes(kept, size, rules).items():
+                    if count:
+                        yield f"{count} of the {size} patients of '{cohort}' {what}"
+
+
+def _are_the_same_people(pairs: Sequence[tuple[Patient, Patient]]) -> bool:
+    """Two hospitals may both number their patients from 1. Then their labels give them away."""
+    agreements = [
+        old.labels[header] == new.labels[header]
+        for old, new in pairs
+        for header in old.labels.keys() & new.labels.keys()
+        if header.startswith(truth_column(""))
+    ]
+    return sum(agreements) >= _LEAST_AGREEMENT * len(agreements)
+
+
+def _changes(
+    kept: Sequence[tuple[Patient, Patient]], size: int, rules: Sequence[Rule]
+) -> dict[str, int]:
+    """A label that was unknown may become known: that adds evidence, as a new patient does."""
+    headers = {truth_column(rule.task) for rule in rules}
+    headers |= {stratum_column(rule.within) for rule in rules if rule.within}
+    return {
+        "were dropped": size - len(kept),
+        "lost slides": sum(len(new.files) < len(old.files) for old, new in kept),
+        "were relabelled": sum(
+            any(new.labels.get(h) != old.labels[h] for h in headers & old.labels.keys())
+            for old, new in kept
+        ),
+    }

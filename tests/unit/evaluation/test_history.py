@@ -1,0 +1,115 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from slidegate.evaluation.attempts import Attempt, Patient, attempt_id
+from slidegate.evaluation.history import History
+from slidegate.evaluation.verdict import Verdict
+from slidegate.study.rules import Rule
+
+RULE = {"cohort": "b", "task": "idh", "metric": "auroc", "at_least": 0.7}
+START = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+def patients(numbers=range(10), cohort="b", ids="P", files="f", label="mutant"):
+    labels = {"true_idh": label} if label else {}
+    return [
+        Patient(id=f"{ids}-{n}", cohort=cohort, files=[f"{files}{n}"], labels=labels)
+        for n in numbers
+    ]
+
+
+def attempt(model, outcome=None, *, rules=(RULE,), holds=(), **changes):
+    verdict = outcome and Verdict(outcome=outcome, rules=[], reasons=[], cohorts={}, holds=holds)
+    facts = {"id": "", "study": "s", "run_id": "", "candidate": "full", "model": model}
+    facts |= {"scored": [model], "rules": [Rule(**rule) for rule in rules], "verdict": verdict}
+    facts |= {"max_failed_share": 0.1, "exclusions": [], "patients": patients()}
+    return Attempt(**facts | changes)
+
+
+def history(*attempts):
+    *earlier, now = (
+        a.model_copy(update={"id": attempt_id(START + timedelta(days=n), "0")})
+        for n, a in enumerate(attempts)
+    )
+    own = [a for a in earlier if a.study == now.study]
+    return History(now, own, [a for a in earlier if a not in own])
+
+
+@given(st.lists(st.sampled_from(["pass", "fail", "insufficient_evidence", None]), max_size=8))
+def test_the_count_starts_again_at_each_pass(outcomes):
+    earlier = [attempt(f"m{n}", outcome) for n, outcome in enumerate(outcomes)]
+    since = [*outcomes[::-1], "pass"].index("pass")
+    assert history(*earlier, attempt("new")).number("b") == since + 1
+
+
+def test_judging_one_model_again_costs_nothing_and_wins_nothing():
+    assert history(attempt("a", "fail"), attempt("a", "fail"), attempt("a")).number("b") == 1
+    tries = [attempt("a", "pass"), attempt("b", "fail"), attempt("a", "pass")]
+    assert history(*tries, attempt("c")).number("b") == 2
+    assert history(*tries, attempt("a")).number("b") == 1
+
+
+@pytest.mark.parametrize(
+    ("people", "number"),
+    [
+        (patients(cohort="new", ids="Q"), 2),
+        (patients(cohort="new", files="rescanned"), 2),
+        (patients(range(9, 30), cohort="new"), 2),
+        (patients(range(10, 30), cohort="new"), 1),
+    ],
+)
+def test_an_attempt_belongs_to_the_patients(people, number):
+    for study in ("s", "a colleague's"):
+        found = history(attempt("a", "fail", study=study), attempt("b", patients=people))
+        assert found.number("new") == found.models_scored("new") == number
+
+
+@pytest.mark.parametrize(
+    ("changes", "hold"),
+    [
+        ({"rules": [RULE | {"at_least": 0.6}]}, "was loosened or removed"),
+        ({"rules": [RULE | {"margin": 0.2}]}, "was loosened or removed"),
+        ({"rules": [RULE | {"metric": "accuracy"}]}, "was loosened or removed"),
+        ({"max_failed_share": 0.5}, "may fail was raised from 0.1"),
+        ({"patients": patients(range(7))}, "3 of the 10 patients of 'b' were dropped"),
+        ({"patients": patients(label="wildtype")}, "10 of the 10 patients of 'b' were relabelled"),
+        ({"patients": patients(label="")}, "were relabelled"),
+    ],
+)
+def test_what_was_made_easier_holds_a_pass_until_a_person_accepts_it(changes, hold):
+    failed, now = attempt("a", "fail"), attempt("b", **changes)
+    holds = history(failed, now).holds()
+    assert len(holds) == 1
+    assert hold in holds[0]
+    waiting = attempt("b", "pass", holds=holds, **changes)
+    assert history(failed, waiting, attempt("c", **changes)).holds() == holds
+    accepted = waiting.model_copy(update={"accepted": "A reason."})
+    assert history(failed, waiting, accepted, attempt("c", **changes)).holds() == []
+    assert history(attempt("a", "pass"), now).holds() == []
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"rules": [RULE | {"at_least": 0.8}]},
+        {"rules": [RULE, RULE | {"metric": "accuracy"}]},
+        {"patients": patients(range(20))},
+        {"patients": patients(cohort="new", ids="Q"), "rules": [RULE | {"cohort": "new"}]},
+    ],
+)
+def test_more_evidence_or_a_stricter_rule_holds_nothing(changes):
+    assert history(attempt("a", "fail"), attempt("b", **changes)).holds() == []
+
+
+def test_stored_predictions_follow_the_patients_and_not_strangers_with_their_ids():
+    answers = {"a": {f"P-{n}": {"idh_mutant": n / 10} for n in range(10)}}
+    scored = attempt("a", "pass", predictions=answers)
+    renamed = history(scored, attempt("b", patients=patients(ids="Q"))).predictions("a")
+    assert (renamed.patients.loc["Q-3", "idh_mutant"], renamed.files_were_remade) == (0.3, False)
+    remade = history(scored, attempt("b", patients=patients(files="g"))).predictions("a")
+    assert (len(remade.of_other_files), remade.files_were_remade) == (10, True)
+    strangers = attempt("b", patients=patients(files="g", label="wildtype"))
+    assert history(scored, strangers).predictions("a").patients.empty
