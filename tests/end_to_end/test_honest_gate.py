@@ -17,10 +17,8 @@ INSUFFICIENT = "insufficient_evidence"
 
 def just_short(tmp_path):
     """A study whose first model meets its floor, though the bound does not."""
-    scout = FeatureStudy(tmp_path / "scout", signal=1.8)
-    found = scout.run().verdict.rules[0]
-    study = FeatureStudy(tmp_path / "study", signal=1.8)
-    study.settings["gate"][0]["at_least"] = round(found.bound + 0.01, 3)
+    study = FeatureStudy(tmp_path, signal=1.8)
+    study.settings["gate"][0]["at_least"] = 0.7
     assert study.run().verdict.outcome == INSUFFICIENT
     return study
 
@@ -31,6 +29,8 @@ def test_a_class_that_mostly_has_no_tiles_gives_no_evidence(tmp_path):
     study.settings["gate"] = [rule | {"metric": name} for name in ("sensitivity", "specificity")]
     for name in study.table("external")["slide"][:21]:
         study.write("first", "external", name, np.zeros((0, 32)))
+        with h5py.File(study.file("first", "external", name), "a") as file:
+            file.attrs["slide"] = name  # Files of the same bytes would stop the audit.
     gate = study.run()
     assert [result.outcome for result in gate.verdict.rules] == ["pass", "pass"]
     assert (gate.verdict.outcome, gate.champion) == (INSUFFICIENT, None)
@@ -40,8 +40,8 @@ def test_a_class_that_mostly_has_no_tiles_gives_no_evidence(tmp_path):
 
 def test_internal_slides_that_are_too_coarse_stop_training(study):
     table = pd.read_csv(study / "internal.csv")
-    table.assign(mpp=[4] * 24 + [None] * 16).to_csv(study / "internal.csv", index=False)
-    with pytest.raises(InputError, match=r"24 of the 40 slides .* \(24 too_coarse\)"):
+    table.assign(mpp=[4] * 24 + [None] * 21).to_csv(study / "internal.csv", index=False)
+    with pytest.raises(InputError, match=r"24 of the 45 slides .* \(24 too_coarse\)"):
         opened(study).run()
     assert len(registry(study).search_model_versions()) == 1
 
@@ -107,14 +107,19 @@ def test_a_pass_without_the_worst_patients_waits_for_a_reason(tmp_path, way):
 
 
 def test_each_new_seed_is_judged_harder_whatever_the_cohort_is_called(tmp_path):
-    study = just_short(tmp_path)
-    assert study.run(training__seed=1).verdict.rules[0].confidence == pytest.approx(0.975)
+    scout, study = (FeatureStudy(tmp_path / name, signal=1.8) for name in ("scout", "study"))
+    lucky = scout.run(training__seed=1).verdict.rules[0]
+    study.settings["gate"][0]["at_least"] = round(lucky.bound - 0.002, 3)
+    assert study.run().verdict.outcome == INSUFFICIENT
+    second = study.run(training__seed=1).verdict.rules[0]
+    assert (second.outcome, second.confidence) == (INSUFFICIENT, pytest.approx(0.975))
+    assert second.estimate == lucky.estimate
     study.settings["cohorts"]["fresh"] = study.settings["cohorts"].pop("external")
     study.settings["cohorts"]["fresh"]["id_prefix"] = "new-"
     study.settings["gate"][0]["cohort"] = "fresh"
-    gate = study.run(training__seed=2)
-    assert (gate.verdict.cohorts["fresh"].attempt, gate.models_scored) == (3, {"fresh": 3})
-    assert gate.verdict.rules[0].confidence == pytest.approx(1 - 0.05 / 3)
+    gate = study.run(training__seed=1)
+    assert (gate.verdict.cohorts["fresh"].attempt, gate.models_scored) == (2, {"fresh": 2})
+    assert gate.verdict.rules[0].bound == pytest.approx(second.bound)
     assert (gate.champion, gate.verdict.holds) == (None, [])
     assert study.card.partition("## Earlier attempts")[2].count(", full (model ") == 2
 
@@ -162,11 +167,14 @@ def test_a_lost_database_does_not_crown_a_worse_model(tmp_path):
 
 @pytest.mark.parametrize("encoder", ["first", "second"])
 def test_a_clearly_better_candidate_replaces_the_champion(tmp_path, encoder):
-    study = FeatureStudy(tmp_path, signal=2 if encoder == "second" else 3)
+    study = FeatureStudy(tmp_path, signal=2 if encoder == "second" else 4)
     rule = {"cohort": "external", "task": "lmp1", "metric": "sensitivity", "at_least": 0.3}
     study.settings["gate"].append(rule)
-    weak = {"split__test": 0.7, "split__validation": 0.1} if encoder == "first" else {}
-    assert study.run(**weak).champion == 1
+    table = study.table("internal")
+    mislabelled = (table.index % 5 < 2) & (encoder == "first")
+    table.assign(lmp1=table["lmp1"] ^ mislabelled).to_csv(tmp_path / "internal.csv", index=False)
+    assert study.run().champion == 1
+    table.to_csv(tmp_path / "internal.csv", index=False)
     if encoder == "second":
         study.embed("second", signal=5, seed=1)
     gate = study.run()

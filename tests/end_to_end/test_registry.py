@@ -33,7 +33,7 @@ def test_the_version_holds_its_verdict_and_a_card_without_patients(first_run):
         assert first_run.result["sweep"]["data_version"] in text
         numbers = f"estimate {rule['estimate']:.3f}, bound {rule['bound']:.3f} (95%), 32 patients"
         assert f"{rule['rule']}: {numbers}. Pass." in text
-        assert "trained or tuned on 32 of 40 slides" in text
+        assert "trained or tuned on 36 of 45 slides, from 32 patients" in text
     assert "| patients | 32 | 32 |" in card
     assert "SYNTHETIC" not in card
 

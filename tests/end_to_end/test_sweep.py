@@ -3,20 +3,18 @@
 import json
 import shutil
 import sys
-from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
 
 import pandas as pd
 import pytest
-import requests
 from playwright.sync_api import expect
 from sklearn.metrics import roc_auc_score
 
 from tests.end_to_end.two_nodes import ADDRESS, isolated
 from tests.support.browser import chromium_page
-from tests.support.minio import free_port
-from tests.support.studies import command, runs_of, slidegate, started, wait_until
+from tests.support.mlflow_pages import mlflow_pages
+from tests.support.studies import runs_of, slidegate
 
 ABLATIONS = """
 ablations:
@@ -55,10 +53,10 @@ def sweep(first_run, tmp_path_factory):
     return study, printed.out
 
 
-def children_of(study, kind="trial"):
+def children_of(study):
     parent = json.loads((study / "reports/sweep.json").read_text())["run_id"]
     runs = [run for run in runs_of(study) if run.data.tags.get("sweep_run") == parent]
-    runs = [run for run in runs if run.data.tags["kind"] == kind]
+    runs = [run for run in runs if run.data.tags["kind"] == "trial"]
     return parent, {run.info.run_name: run for run in runs}
 
 
@@ -121,16 +119,9 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(sweep, page, tmp_pa
 
 
 def test_the_mlflow_ui_compares_the_children_and_opens_the_report(sweep, page):
-    study, port = sweep[0], free_port()
-    parent, children = children_of(study)
-    home, experiment = f"http://127.0.0.1:{port}", children["full fold 0"].info.experiment_id
-
-    def answers():
-        with suppress(requests.ConnectionError):
-            return requests.get(f"{home}/health", timeout=5).ok
-
-    with started(command("ui", study, "--port", port)) as server:
-        wait_until(answers, server)
+    parent, children = children_of(sweep[0])
+    with mlflow_pages(sweep[0]) as link:
+        home, experiment = link.partition("/#")[0], children["full fold 0"].info.experiment_id
         chosen = [children[f"{name} fold 0"].info.run_id for name in ("full", "no_graph", "abmil")]
         page.goto(
             f"{home}/#/compare-runs?runs={json.dumps(chosen)}&experiments={json.dumps([experiment])}"

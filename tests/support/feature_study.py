@@ -33,7 +33,7 @@ class FeatureStudy:
         return pd.read_csv(self.folder / f"{role}.csv")
 
     def embed(self, encoder, signal, seed=0):
-        """Write and use this encoder's files. The classes lie `signal` standard deviations apart."""
+        """Write and use this encoder's files, whose classes lie `signal` deviations apart."""
         random = np.random.default_rng(seed)
         direction = random.choice([-1, 1], 32) / np.sqrt(32)
         for role in PATIENTS:

@@ -63,7 +63,6 @@ class Audit(Section):
     cohorts: dict[str, CohortCounts]
     findings: list[Finding]
     decisions: list[Decision]
-    requirements: list[Requirement] = []
 
     @property
     def errors(self) -> list[Finding]:

@@ -43,7 +43,8 @@ def audit_settings(study: Study) -> Inputs:
         "the rules": key_of([rule.model_dump() for rule in study.gate]),
         "the strata": key_of(study.table_columns),
         "the code": code_version(
-            *("cohorts", "study/scheme.py", "steps/data/validate.py", "backends/expectations.py"),
+            *("cohorts", "steps/data/validate.py", "backends/expectations.py"),
+            *("study/rules.py", "study/scheme.py"),
             *(f"evaluation/{name}.py" for name in ("bounds", "gate", "requirements")),
         ),
     }

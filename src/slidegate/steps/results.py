@@ -1,13 +1,14 @@
 """What the steps leave behind, as `--json` prints it and the Python API returns it."""
 
 import csv
+import json
 from collections import Counter
 from pathlib import Path
 from typing import Self
 
 from pydantic import Field, computed_field
 
-from slidegate.cohorts.findings import TOO_FEW_TO_TRAIN, Audit
+from slidegate.cohorts.findings import TOO_FEW_TO_TRAIN, Audit, Requirement
 from slidegate.errors import AuditError
 from slidegate.evaluation.standings import Standing
 from slidegate.slides.losses import TissueLoss, large_loss
@@ -15,6 +16,8 @@ from slidegate.steps.release.results import GateResult
 from slidegate.steps.stored import Stored
 from slidegate.study.base import Section
 from slidegate.study.workspace import Workspace
+
+REQUIREMENTS = "requirements.json"
 
 
 class StepState(Section):
@@ -35,12 +38,16 @@ class StepState(Section):
 
 class AuditResult(Section):
     audit: Audit
+    requirements: list[Requirement] = []
+    """Kept apart from the audit, so that a new limit in a rule redoes nothing but the gate."""
     report: Path
 
     @classmethod
     def read(cls, workspace: Workspace) -> Self:
         audit = Audit.model_validate_json(workspace.audit.read_bytes())
-        return cls(audit=audit, report=workspace.reports / "audit" / "index.html")
+        folder = workspace.reports / "audit"
+        takes = json.loads(path.read_bytes()) if (path := folder / REQUIREMENTS).exists() else []
+        return cls(audit=audit, requirements=takes, report=folder / "index.html")
 
     def require_clean(self, *, to_train: bool) -> None:
         """A few slides are too few to train on, but can be embedded or scored."""

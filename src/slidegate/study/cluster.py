@@ -152,7 +152,7 @@ class Cluster(Section):
         return f"{self.kubeflow.url}/#/runs/details/{run_id}"
 
     def mlflow_link(self, run_id: str) -> str:
-        return f"{self.mlflow.url}/#/runs/{run_id}?workflowType=machine_learning"
+        return f"{self.mlflow.url}/#/runs/{run_id}"
 
 
 def load_cluster(path: Path) -> Cluster:

@@ -108,7 +108,7 @@ def test_the_constant_may_lie_anywhere_between_two_cohorts_shares(limit, outcome
 
 @pytest.mark.parametrize(("failed", "outcome"), [(6, "pass"), (7, INSUFFICIENT)])
 def test_failed_slides_are_counted_and_too_many_leave_no_evidence(failed, outcome):
-    found = verdict(failing(perfect(30, 30), range(failed)), rule())
+    found = verdict(failing(perfect(30, 30), range(27, 27 + failed)), rule())
     cohort = found.cohorts["external"]
     assert found.outcome == outcome
     assert (cohort.slides, cohort.scored_patients) == (60, 60 - failed)

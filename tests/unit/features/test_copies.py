@@ -32,7 +32,7 @@ def test_features_that_were_saved_again_are_found_and_others_are_not(stored, sha
 @needs_shared
 def test_real_slides_that_were_compressed_again_are_found(tmp_path):
     slides = sorted(SHARED.glob("glioma-regions/external/*.svs"))[::10]
-    extractor = extractor_of(Tiles(size=128, mpp=[2.0]))
+    extractor = extractor_of(Tiles(size=128, mpp=[2.0]), "resnet50")
     bags = embedded(slides, extractor, tmp_path)
     known = KnownSlides(bags)
     assert not any(known.likeness(bag, [n]).is_copy for n, bag in enumerate(bags.values()))

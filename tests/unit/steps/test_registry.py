@@ -163,6 +163,7 @@ def test_rollback_walks_back_through_the_champions(lab):
     assert events == ["promoted in place of 1", "restored in place of 3", "rolled back to 1"]
 
 
+@pytest.mark.long
 def test_any_sequence_of_promotions_is_undone_in_order(lab):
     for _ in range(3):
         lab.judged()
@@ -210,9 +211,10 @@ def test_a_killed_promotion_is_recorded_only_if_the_alias_moved(lab, monkeypatch
             move(*arguments)
         raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch:
         patch.setattr(client, "set_registered_model_alias", killed)
-        lab.promote()
+        with pytest.raises(KeyboardInterrupt):
+            lab.promote()
     assert history(lab.registry.versions()[0]) == []
     lab.promote(version=lab.champion)
     assert len(history(lab.registry.versions()[0])) == has_moved
@@ -321,6 +323,16 @@ def test_a_lock_that_was_left_behind_is_taken_over_and_its_holder_stopped(lab, m
         with pytest.raises(SlidegateError, match="another command took over"):
             stalled_crown(1)
     assert lab.champion == 2
+
+
+def test_a_database_that_was_put_back_from_a_copy_is_read_afresh(lab, tmp_path):
+    database = lab.workspace.folder / "mlflow.db"
+    backup = shutil.copy(database, tmp_path / "backup.db")
+    lab.judged()
+    assert lab.promote().version == 2
+    backup.replace(database)
+    with open_store(STUDY, lab.workspace) as store:
+        assert [version.number for version in store.registry.versions()] == [1]
 
 
 def test_a_moved_study_keeps_its_files(lab, tmp_path):

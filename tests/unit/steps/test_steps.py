@@ -17,6 +17,7 @@ from slidegate.runtime.failures import explained
 from slidegate.slides.formats import find_slides, slide_files
 from slidegate.steps.data.sources import _group_into_slides
 from slidegate.steps.embed import embed as embedding
+from slidegate.steps.sweep.ensembles import Ensemble
 from slidegate.steps.sweep.packaging import fingerprints
 from tests.support.slides import tissue, write_dicom
 
@@ -77,7 +78,8 @@ def test_a_patient_or_a_renamed_copy_that_was_tuned_on_is_a_leak():
         ("P2", "b", "sum-b", "validation"),
         ("P3", "c", "sum-c", "test"),
     )
-    candidate = SimpleNamespace(trials=[SimpleNamespace(key="k", slides=used)])
+    trials = [SimpleNamespace(key="k", slides=used)]
+    candidate = Ensemble("full", None, None, used, trials, {}, None)
     external = slides(
         ("p-01", "respelt", "sum-x", ""),
         ("P8", "renamed", "sum-b", ""),

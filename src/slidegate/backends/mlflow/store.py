@@ -10,10 +10,10 @@ from typing import Any
 import mlflow
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag, ViewType
 from mlflow.exceptions import MlflowException
-from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 from mlflow.utils.file_utils import local_file_uri_to_path
 from sqlalchemy.exc import DatabaseError
 
+from slidegate.backends.mlflow.caches import forget_what_is_stale
 from slidegate.backends.mlflow.location import artifacts_of, tracking_uri
 from slidegate.backends.mlflow.registry import Registry
 from slidegate.backends.mlflow.tracked import SWEEP, Run, Tracked
@@ -24,6 +24,8 @@ from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 
 _MOST_RUNS = 50_000
+# Without this, MLflow opens an experiment on its pages for language models.
+_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
 
 
 @contextmanager
@@ -32,8 +34,7 @@ def open_store(study: Study, workspace: Workspace, name: str | None = None) -> I
     uri = tracking_uri(study, workspace)
     mlflow.set_tracking_uri(uri)
     mlflow.set_registry_uri(uri)
-    # MLflow remembers where each id's files are, but a copy of a study has the same ids.
-    _artifact_repos_cache.clear()
+    forget_what_is_stale(uri)
     try:
         yield Store(name or study.name, artifacts_of(study, workspace))
     except MlflowException as error:
@@ -116,7 +117,7 @@ class Store:
         experiment_id = (
             experiment.experiment_id
             if experiment
-            else self._client.create_experiment(self.name, location)
+            else self._client.create_experiment(self.name, location, _TRAINING)
         )
         run_id = self._client.create_run(
             experiment_id, _milliseconds(started), dict(tags), name
@@ -160,16 +161,22 @@ class Store:
     ) -> None:
         """Log a run's metrics as those of its stored model, each with the data that it is of."""
         now, model_id = _milliseconds(None), uri.removeprefix("models:/")
+        # The model's page would list a metric as often as it was logged.
+        logged = self._client.get_run(run.id).data.metrics
         metrics = [
             Metric(key, value, now, 0, model_id, cohort, run.tags["data_version"], run.id)
             for cohort, values in by_cohort.items()
             for key, value in values.items()
+            if logged.get(key) != value
         ]
         self._client.log_batch(run.id, metrics=metrics)
 
     def set_tags(self, run_id: str, tags: Mapping[str, str]) -> None:
         """All or none."""
         self._client.log_batch(run_id, tags=[RunTag(key, value) for key, value in tags.items()])
+
+    def tag_experiment(self, experiment_id: str, key: str, value: str) -> None:
+        self._client.set_experiment_tag(experiment_id, key, value)
 
     def log_files(self, run_id: str, paths: Iterable[Path]) -> None:
         for path in paths:

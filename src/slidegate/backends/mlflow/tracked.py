@@ -26,6 +26,11 @@ CHAMPIONS, UNFINISHED = "champions", "unfinished_change"
 _SQLITE_HEADER_BYTES = 100
 
 
+def score_prefix(external_cohort: str | None) -> str:
+    """Return how the names of a cohort's metrics start. None is the internal test."""
+    return f"external/{external_cohort}" if external_cohort else "test"
+
+
 class Run(Section):
     id: str
     experiment: str

@@ -115,22 +115,24 @@ def ui(
         if cluster:
             settings = settings.model_copy(update={"mlflow": load_cluster(cluster).mlflow.url})
         from slidegate.backends.mlflow.location import tracking_uri
-        from slidegate.backends.mlflow.tracked import read_tracked
+        from slidegate.backends.mlflow.store import open_store
         from slidegate.backends.mlflow.ui import runs_link, serve_ui
 
-        uri, sweep = tracking_uri(settings, workspace), None
+        def link_at(home: str) -> str:
+            with open_store(settings, workspace) as store:
+                return runs_link(home, store, settings)
+
+        link = uri = tracking_uri(settings, workspace)
         if uri.startswith("http"):
             # A server that only a browser can sign in to still has its front page.
             with suppress(SlidegateError), environment({"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}):
-                sweep = read_tracked(settings, workspace).newest_sweep()
-            print(f"This study's runs are at {runs_link(uri.rstrip('/'), sweep)}")
+                link = link_at(uri.rstrip("/"))
+            print(f"This study's runs are at {link}")
             return
         with socket.socket() as probe:
             if probe.connect_ex(("127.0.0.1", port)) == 0:
                 raise InputError(f"Port {port} is in use. Choose another with --port.")
-        link = runs_link(
-            f"http://127.0.0.1:{port}", read_tracked(settings, workspace).newest_sweep()
-        )
+        link = link_at(f"http://127.0.0.1:{port}")
         print(
             f"In a few seconds, MLflow will be at this address. Ctrl-C stops it.\n{link}",
             flush=True,

@@ -50,9 +50,9 @@ def _(result: results.AuditResult) -> None:
             f"(slides: {decision.slides}).{reason}",
             "dim",
         )
-    if result.audit.requirements:
+    if result.requirements:
         say("\nWhat each rule takes, at a first attempt:", "bold")
-    for requirement in result.audit.requirements:
+    for requirement in result.requirements:
         say(f"  {requirement.rule} takes {requirement.takes}.")
     for finding in reversed(result.audit.findings):  # Errors last, where the eye is.
         _finding(finding)

@@ -1,5 +1,7 @@
 """The `validate` step: reads the labels from the tables, and audits them."""
 
+import json
+
 from slidegate.backends.expectations import run_suites
 from slidegate.cohorts.assembly import Assembly, assemble
 from slidegate.cohorts.audit import audit_suites, count_cohorts
@@ -11,7 +13,7 @@ from slidegate.evaluation.requirements import requirement
 from slidegate.reports.pages import render
 from slidegate.runtime.files import write_text
 from slidegate.steps.context import Context
-from slidegate.steps.results import AuditResult
+from slidegate.steps.results import REQUIREMENTS, AuditResult
 from slidegate.study.schema import Study, stratum_column
 
 
@@ -21,19 +23,20 @@ def validate(context: Context) -> str:
     docs = workspace.reports / "audit"
     assembly = assemble(study, workspace, load_csv(workspace.listing))
     counts = count_cohorts(assembly, study)
-    checksums, requirements = (
-        slide_checksums(load_csv(workspace.manifest)),
-        _requirements(assembly, study),
-    )
+    checksums = slide_checksums(load_csv(workspace.manifest))
+    requirements = _requirements(assembly, study)
     suites = audit_suites(assembly, counts, checksums, study, requirements)
     audit = Audit(
         cohorts=counts,
         findings=sorted(run_suites(suites, docs), key=lambda finding: finding.severity),
         decisions=assembly.decisions,
-        requirements=requirements,
     )
     write_text(workspace.audit, audit.model_dump_json(indent=1))
-    page = render("audit.html", study=study.name, audit=audit, suites=[s.name for s in suites])
+    write_text(docs / REQUIREMENTS, json.dumps([found.model_dump() for found in requirements]))
+    names = [suite.name for suite in suites]
+    page = render(
+        "audit.html", study=study.name, audit=audit, requirements=requirements, suites=names
+    )
     write_text(docs / "index.html", page)
     export_csv(assembly.matches, docs / "matches.csv")
     AuditResult.read(workspace).require_clean(to_train=False)

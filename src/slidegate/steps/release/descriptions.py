@@ -9,7 +9,7 @@ from slidegate.runtime.files import key_of
 
 MODEL_CARD = "model-card.md"
 _LONGEST = 5000
-# The hashes of the lines that we wrote. MLflow's pages leave out tags that start like this.
+# The hashes of the lines that we wrote. A version's page leaves out tags that start like this.
 _OUR_LINES = "mlflow.slidegate.description"
 _FORCED = "**Promoted by force.** The tag `forced` gives the reason."
 _SEE_CARD = f"Cohorts, metrics and subgroups are in `{MODEL_CARD}`, among the model's files."

@@ -66,7 +66,7 @@ def promote(
             chosen = _chosen(store, study, version, run)
             tags = chosen.tags if chosen else run.tags if run else {}
             previous = store.tracked().champion
-            objection = _objection(chosen, tags, previous, now, bool(reason))
+            objection = _objection(chosen, tags, store.tracked(), now, bool(reason))
             if objection and not force:
                 raise NotPassedError(objection)
             if chosen is None:
@@ -170,7 +170,7 @@ def _require_usable(version: Version, store: Store, workspace: Workspace) -> Non
 def _objection(
     chosen: Version | None,
     tags: Mapping[str, str],
-    champion: Version | None,
+    tracked: Tracked,
     now: Mapping[str, str],
     has_reason: bool,
 ) -> str:
@@ -181,7 +181,8 @@ def _objection(
     for key, value in now.items():
         if tags.get(key) != value:
             return f"{name} passed, but the study's {key.replace('_', ' ')} changed since. {remedy}"
-    is_champion = champion and chosen and champion.number == chosen.number
+    champion = tracked.champion
+    is_champion = champion and chosen and tracked.model_of(champion) == tracked.model_of(chosen)
     if champion and not is_champion and tags.get("challenged") != str(champion.number):
         return (
             f"{name} has not been compared with the champion, version {champion.number}. {remedy}"

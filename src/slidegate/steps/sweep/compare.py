@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from slidegate.backends.mlflow.store import Store, open_store
-from slidegate.backends.mlflow.tracked import SWEEP_RUN
+from slidegate.backends.mlflow.tracked import SWEEP_RUN, score_prefix
 from slidegate.errors import InputError
 from slidegate.evaluation.comparison import Scores, standings
 from slidegate.evaluation.metrics import metric
@@ -105,7 +105,7 @@ def _log_variants(
 
 def _metrics(cohort: str, scores: Scores) -> dict[str, float]:
     """Per patient, under the same names in every run, so that MLflow's Compare view lines up."""
-    prefix = "test" if cohort == HELD_OUT else f"external/{cohort}"
+    prefix = score_prefix(None if cohort == HELD_OUT else cohort)
     found = {
         f"{prefix}/{task}_{name}": float(
             metric(name, scores.decider.scored(scores.patients, task))[0]

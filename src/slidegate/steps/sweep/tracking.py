@@ -109,7 +109,7 @@ class SweepLog:
         same = candidate.finished and candidate.model_key == run.tags[MODEL_KEY]
         return same and self._store.knows_model(run.tags["model_uri"])
 
-    def _variant_run(self, name: str) -> str:
+    def _variant_run(self, name: str, started: float | None) -> str:
         if name not in self.variant_runs:
             tags = {
                 "kind": "variant",
@@ -118,14 +118,14 @@ class SweepLog:
                 SWEEP_RUN: self.run_id,
             }
             params = self._params(name, self._ensembles[name].variant)
-            self.variant_runs[name] = self._create(name, tags, params)
+            self.variant_runs[name] = self._create(name, tags, params, started)
         return self.variant_runs[name]
 
     def _create_trial(
         self, trial: Trial, tags: dict[str, str], started: float | None = None
     ) -> str:
         tags = tags | {"kind": "trial", "trial": trial.name, "trial_key": trial.key}
-        tags |= {_PARENT: self._variant_run(trial.variant_name), SWEEP_RUN: self.run_id}
+        tags |= {_PARENT: self._variant_run(trial.variant_name, started), SWEEP_RUN: self.run_id}
         params = self._params(trial.variant_name, trial.variant) | {"fold": trial.fold}
         name = trial.name + " trial" * (trial.name == trial.variant_name)
         return self._create(name, tags, params, started)
