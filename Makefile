@@ -28,7 +28,8 @@ demo: install
 	$(BIN)/slidegate demo
 
 test: install $(MINIO)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup --durations 10 -m "not long" --ignore tests/cluster
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder --durations 10 \
+		-m "not long" --ignore tests/cluster
 
 test-unit: install $(MINIO)
 	$(BIN)/pytest tests/unit

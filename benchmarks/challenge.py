@@ -25,7 +25,9 @@ CHAMPIONS = (0.85, 0.97)
 def pass_rate(metric: str, values: tuple, size: tuple, correlation: float, cohorts: int) -> float:
     rule = Rule(cohort="external", task="task", metric=metric, at_least=0.5)
     random, truth = np.random.default_rng(0), np.repeat([1, 0], size)
-    signals = special.ndtri(values) * (np.sqrt(2) if metric == "auroc" else 2)
+    normal = special.ndtri(values)
+    # Both sensitivities hold at the champion's specificity, which equals its sensitivity.
+    signals = normal * np.sqrt(2) if metric == "auroc" else normal + normal[1]
     covariance, passes = [[1, correlation], [correlation, 1]], 0
     for _ in range(cohorts):
         noise = random.multivariate_normal([0, 0], covariance, len(truth)).T

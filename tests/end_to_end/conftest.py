@@ -28,11 +28,19 @@ class FirstRun:
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Tests that share a costly fixture stay in one process."""
     for item in items:
         for fixture in {"ray_address", "sweep"} & set(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(fixture))
+
+    def turn(item):
+        """While one process makes the first run, the other tests slides. Quick tests come last."""
+        folder = item.path.parent.name
+        return "ray_address" not in item.fixturenames, folder != "slides", folder != "end_to_end"
+
+    if hasattr(config, "workerinput"):
+        items.sort(key=turn)
 
 
 @pytest.fixture(scope="session")

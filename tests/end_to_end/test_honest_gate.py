@@ -182,3 +182,14 @@ def test_a_clearly_better_candidate_replaces_the_champion(tmp_path, encoder):
     assert "gain on version 1 at its specificity" in gate.verdict.rules[3].rule
     assert "forced" not in registry(study.folder).get_model_version("small", "2").tags
     assert study.opened().rollback().version == 1
+
+
+def test_a_damaged_attempt_is_read_from_mlflow_or_else_holds_the_pass(tmp_path):
+    study = just_short(tmp_path)
+    damaged = max(tmp_path.glob("attempts/2*.json"))
+    damaged.write_text("{")
+    assert "loosened" in study.run(gate__0__at_least=0.6).verdict.holds[0]
+    for copy in tmp_path.rglob(damaged.name):
+        copy.write_text("{")
+    gate = study.run(gate__0__at_least=0.61)
+    assert (gate.champion, "is damaged or gone" in gate.verdict.holds[-1]) == (None, True)

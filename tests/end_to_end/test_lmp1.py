@@ -1,5 +1,7 @@
 """The LMP1 demo, from patch folders to a champion that carries its tissue classifier."""
 
+import shutil
+
 import mlflow
 import numpy as np
 import pandas as pd
@@ -76,3 +78,17 @@ def test_another_study_reuses_the_registered_classifier(demo, tmp_path):
         mlflow.set_registry_uri(uri)
         chances = mlflow.pyfunc.load_model(model).predict(tiles)
     assert list(chances.idxmax(axis=1)) == ["STR", "TUM"]
+
+
+def test_patches_cut_from_an_external_slide_are_a_leak(demo, tmp_path):
+    folder = shutil.copytree(demo[0], tmp_path / "demo")
+    assert "may share their slides" in slidegate("tissue", folder).out.replace("\n", " ")
+    # The classifier's list of patches, as if one of them had this name.
+    (listed,) = folder.glob("mlartifacts/*/artifacts/patches.csv")
+    patches = pd.read_csv(listed)
+    patches.loc[patches["part"].eq("train").idxmax(), "path"] = "TUM/SYNTHETIC-EXT-003-A_x4.png"
+    patches.to_csv(listed, index=False)
+    shutil.rmtree(folder / "reports/gate")
+    verdict = slidegate("gate", folder, "--json", expect=3).json["verdict"]
+    assert verdict["outcome"] == "fail"
+    assert any("patches of 1 external patients" in note for note in verdict["notes"])

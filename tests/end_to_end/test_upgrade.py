@@ -1,5 +1,6 @@
 """A study that the last release made opens whole."""
 
+import json
 import subprocess
 
 import pandas as pd
@@ -59,6 +60,11 @@ def test_it_keeps_its_runs_versions_and_champion_also_after_clean(tmp_path, monk
     slidegate("train", study, "--restored")
     gate = opened(study).run().gate
     assert (gate.challenged, gate.cause, len(gate.verdict.rules)) == (1, "", 4)
+    card = (study / "reports/gate/model-card.md").read_text()
+    assert card.partition("## Earlier attempts")[2].count(", full (model ") == 2
+    assert gate.verdict.holds == []
+    attempts = sorted(study.glob("attempts/2*.json"))
+    assert [rule["at_least"] for rule in json.loads(attempts[0].read_text())["rules"]] == [0.55] * 2
     assert dvc_status(study) == {}
     assert opened(study).promote(force="A test.").version == 3
     assert opened(study).rollback().version == 1

@@ -1,8 +1,8 @@
 """Folders of labelled patches: their classes, their checksums and their split."""
 
 import os
+import re
 from collections.abc import Iterator
-from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -50,11 +50,12 @@ def cut_from(patches: pd.DataFrame, ids: pd.Series) -> pd.Series:
     """
     keys = person_keys(ids)
     stated = person_keys(patches["slide"].drop_duplicates())
-    found = {start for slide in stated for start in accumulate(slide.split(), "{} {}".format)}
+    # The slide 17-A is the patient 17's, but the slide 2019-412 is not the patient 2019's.
+    found = {slide[: end.start()] for slide in stated for end in re.finditer(r" (?!\d)|$", slide)}
     # Anywhere in a path, a short or plain id could be a patch's number or its place.
     telling = set(keys[keys.str.fullmatch(r"(?=.*\d)(?=.*[^\d ])(?: ?\S){5,}")])
     lengths = {key.count(" ") + 1 for key in telling}
-    for words in (person_key(path).split() for path in patches["path"] if telling):
+    for words in (person_key(name).split() for name in (*patches["path"], *stated) if telling):
         runs = (" ".join(words[n : n + size]) for size in lengths for n in range(len(words)))
         found.update(telling.intersection(runs))
     return keys.isin(found)

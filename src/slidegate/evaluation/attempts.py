@@ -1,5 +1,6 @@
 """The record of an attempt at the gate. It belongs to the patients, whatever they are called."""
 
+import json
 from datetime import datetime
 from functools import cached_property
 
@@ -9,6 +10,7 @@ from slidegate.cohorts.audit_files import UNREAD
 from slidegate.cohorts.findings import Decision
 from slidegate.cohorts.ids import person_keys
 from slidegate.evaluation.verdict import Verdict
+from slidegate.features.store import MISSING, OK
 from slidegate.study.base import Section
 from slidegate.study.rules import Rule
 
@@ -23,6 +25,8 @@ class Patient(Section):
     cohort: str
     files: list[str]
     """The checksum of each of their slides."""
+    scored: int
+    """How many of their slides had features."""
     labels: dict[str, str]
     """Their known truths and strata, under the headers of predictions.csv."""
 
@@ -45,8 +49,9 @@ class Attempt(Section):
     patients: list[Patient]
     verdict: Verdict | None = None
     """None while the candidate has only been compared."""
-    predictions: dict[str, dict[str, Prediction]] = {}
-    """By model key and patient id: the candidate's, and those of the version that it met."""
+    predictions: dict[str, str] = {}
+    """By model key: the candidate's, and those of the version that it met. They stay JSON text
+    until they are asked for, which few ever are."""
     accepted: str = ""
     """The reason with which a person promoted this pass."""
 
@@ -64,6 +69,10 @@ class Attempt(Section):
         if self.verdict is None or self.verdict.outcome != "pass":
             return False
         return bool(self.accepted) or not self.verdict.holds
+
+    def predictions_by(self, model: str | None) -> dict[str, Prediction]:
+        """Return what this model said, by patient id."""
+        return dict(json.loads(self.predictions.get(model or "", "{}")))
 
     def counterparts(self, other: "Attempt") -> list[tuple[Patient, Patient]]:
         """Pair each of the other's patients with ours, found by a slide's bytes or else by id."""
@@ -92,10 +101,10 @@ def attempt_id(time: datetime, unique: str) -> str:
     return f"{time:%Y%m%dT%H%M%S.%f}Z-{unique[:6]}"
 
 
-def predictions_of(patients: pd.DataFrame) -> dict[str, Prediction]:
+def predictions_of(patients: pd.DataFrame) -> str:
     """`patients` has a model's classes and probabilities, by patient id."""
     rows = patients.to_dict("index").items()
-    return {name: {k: value for k, value in row.items() if pd.notna(value)} for name, row in rows}
+    return json.dumps({name: {k: v for k, v in row.items() if pd.notna(v)} for name, row in rows})
 
 
 def patients_of(slides: pd.DataFrame) -> list[Patient]:
@@ -108,7 +117,8 @@ def patients_of(slides: pd.DataFrame) -> list[Patient]:
         Patient(
             id=name,
             cohort=cohort,
-            files=sorted(row["slide_checksum"] for row in own if row["status"] != "missing"),
+            files=sorted(row["slide_checksum"] for row in own if row["status"] != MISSING),
+            scored=sum(row["status"] == OK for row in own),
             labels={
                 h: known for h in headers if (known := "/".join(sorted({r[h] for r in own} - {""})))
             },

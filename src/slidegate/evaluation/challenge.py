@@ -36,13 +36,17 @@ def challenge(
 
     Returns None if the champion does not predict the rule's task.
     """
-    columns, classes = (
-        [rule.task, *decider.columns(rule.task)],
-        decider.scheme.tasks[rule.task].classes,
-    )
-    if not set(columns) <= set(champion.patients.columns):
+    if rule.task not in champion.patients.columns:
         return None
-    theirs = champion.patients[columns].dropna()
+    chances, classes = decider.columns(rule.task), decider.scheme.tasks[rule.task].classes
+    theirs = champion.patients.reindex(columns=[rule.task, *chances]).dropna(subset=rule.task)
+    if not np.allclose(theirs[chances].astype(float).sum(axis=1, skipna=False), 1):
+        return RuleResult(
+            rule=f"{rule.subject}, gain on version {champion.version}",
+            patients=0,
+            outcome="insufficient_evidence",
+            reason="that version has other classes for this task, so the two cannot be compared",
+        )
     shared = patients["patient_id"].isin(theirs.index) & (patients[truth_column(rule.task)] != "")
     ours = patients[shared]
     # Only the answers are the champion's, so that both meet the very same truths and strata.

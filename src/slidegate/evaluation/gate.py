@@ -68,12 +68,17 @@ def judge(
         # A count and no ids, because the verdict travels with the model.
         reason = f"The candidate was trained or tuned on {leaked} of the external patients"
         problems.append(("fail", f"{reason}. See `seen` in reports/gate/predictions.csv."))
+    notes = []
     if champion:
         duels = [
             challenge(r, patients[r.cohort], decider, champion, alphas[r.cohort]) for r in rules
         ]
         results += filter(None, duels)
         obstacle = "" if any(duels) else f"Version {champion.version} answers no rule's task."
+        notes += [
+            f"Version {champion.version} does not predict {task}, so it is not compared on that."
+            for task in dict.fromkeys(r.task for r, d in zip(rules, duels, strict=True) if not d)
+        ]
     if obstacle:
         problems.append(("insufficient_evidence", obstacle))
     if not cohorts:
@@ -89,7 +94,7 @@ def judge(
 
     outcomes = [outcome for outcome, _ in problems] + [result.outcome for result in results]
     reasons = [reason for _, reason in problems]
-    notes = [
+    notes += [
         f"This is candidate {cohorts[name].attempt} on the patients of '{name}' since the last "
         f"pass, so its bounds there are at {100 * (1 - alphas[name]):.4g}%."
         for name in dict.fromkeys(rule.cohort for rule in rules)

@@ -1,8 +1,10 @@
 """What the earlier attempts on the same patients mean for the present one."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
+from statistics import fmean
 
 import pandas as pd
 
@@ -37,10 +39,11 @@ class History:
     def __init__(
         self, now: Attempt, own: Sequence[Attempt], others: Sequence[Attempt] = ()
     ) -> None:
-        self.now = now
-        self._pairs = {attempt.id: now.counterparts(attempt) for attempt in (*own, *others)}
+        self.now, self._own = now, {attempt.id for attempt in own}
+        self._pairs = {attempt.id: now.counterparts(attempt) for attempt in own}
+        self._pairs |= {a.id: _surely_the_same(now.counterparts(a)) for a in others}
         related = [*own, *(attempt for attempt in others if self._pairs[attempt.id])]
-        self.attempts = sorted(related, key=lambda attempt: attempt.id)
+        self.attempts = _with_reasons(sorted(related, key=lambda attempt: attempt.id))
 
     def pairs(self, attempt: Attempt) -> list[tuple[Patient, Patient]]:
         """Return those of its patients who are still there: each as they were, and as they are."""
@@ -60,36 +63,29 @@ class History:
         A model that has passed on them keeps the number that it had then.
         """
         earlier = self.on(cohort)
-        passes = [n for n, attempt in enumerate(earlier) if attempt.stands_as_a_pass]
-        earlier = earlier[: next((n for n in passes if earlier[n].model == self.now.model), None)]
-        passed = {attempt.model for attempt in earlier if attempt.stands_as_a_pass}
-        tried = [
-            a for a in self._since_the_last_pass(earlier) if a.verdict or a.model not in passed
-        ]
-        return len({attempt.model for attempt in (*tried, self.now)})
+        before_its_pass = list(
+            takewhile(lambda a: not (a.stands_as_a_pass and a.model == self.now.model), earlier)
+        )
+        passed = {attempt.model for attempt in before_its_pass if attempt.stands_as_a_pass}
+        unsettled = self._since_the_last_pass(before_its_pass)
+        # Comparing a model again that has passed is no new try.
+        tried = {a.model for a in unsettled if a.verdict or a.model not in passed}
+        return len(tried | {self.now.model})
 
     def worth_showing(self, but_for: str) -> list[Attempt]:
-        """Return every verdict once, and each comparison of a model that was never judged."""
+        """Return every verdict, and each comparison of a model that was never judged."""
         judged = {self.now.model, *(attempt.model for attempt in self.attempts if attempt.verdict)}
-        accepted = [(a.model, a.verdict) for a in self.attempts if a.accepted]
         return [
-            a
-            for a in self.attempts
-            if a.id != but_for
-            and (a.verdict or a.model not in judged)
-            and (a.accepted or (a.model, a.verdict) not in accepted)
+            a for a in self.attempts if a.id != but_for and (a.verdict or a.model not in judged)
         ]
 
     def predictions(self, model: str | None) -> StoredPredictions:
         first: dict[str, tuple[Patient, Patient, Prediction]] = {}
         for attempt in self.attempts:
-            stored = attempt.predictions.get(model or "", {})
-            for cohort in dict.fromkeys(patient.cohort for patient in attempt.patients):
-                pairs = [
-                    p for p in self.pairs(attempt) if p[0].cohort == cohort and p[0].id in stored
-                ]
-                for old, new in pairs if _are_the_same_people(pairs) else []:
-                    first.setdefault(new.id, (old, new, stored[old.id]))
+            stored = attempt.predictions_by(model)
+            pairs = [(old, new) for old, new in self.pairs(attempt) if old.id in stored]
+            for old, new in _surely_the_same(pairs):
+                first.setdefault(new.id, (old, new, stored[old.id]))
         changed = {n: set(old.files) != set(new.files) for n, (old, new, _) in first.items()}
         replaced = [
             set(old.files).isdisjoint(new.files) for old, new, _ in first.values() if old.files
@@ -123,14 +119,16 @@ class History:
                 unsettled.append(attempt)
             elif attempt.model in passed:
                 unsettled = [other for other in unsettled if other.model != attempt.model]
+            elif attempt.id in self._own:
+                unsettled = []
             else:
-                passed.add(attempt.model)
-                unsettled = [a for a in unsettled if attempt.study not in (a.study, self.now.study)]
+                unsettled = [a for a in unsettled if a.id in self._own or a.study != attempt.study]
+            passed |= {attempt.model} if attempt.stands_as_a_pass else set()
         return unsettled
 
     def _eased_since(self, then: Attempt) -> Iterator[str]:
         now, successors = self.now, []
-        is_ours = then.study == now.study
+        is_ours = then.id in self._own
         if then.rules and now.max_failed_share > then.max_failed_share:
             yield f"the share of slides that may fail was raised from {then.max_failed_share:g}"
         for cohort, size in Counter(patient.cohort for patient in then.patients).items():
@@ -154,15 +152,40 @@ class History:
                         yield f"{count} of the {size} patients of '{cohort}' {what}"
 
 
-def _are_the_same_people(pairs: Sequence[tuple[Patient, Patient]]) -> bool:
+def _with_reasons(attempts: Sequence[Attempt]) -> list[Attempt]:
+    """A reason is recorded later, as a copy of the attempt. It counts from the verdict."""
+    reasons = [attempt for attempt in attempts if attempt.accepted]
+
+    def reason_for(attempt: Attempt) -> str:
+        same = (r for r in reasons if (r.model, r.verdict) == (attempt.model, attempt.verdict))
+        return next((reason.accepted for reason in same), "")
+
+    return [a.model_copy(update={"accepted": reason_for(a)}) for a in attempts if not a.accepted]
+
+
+def _surely_the_same(pairs: Sequence[tuple[Patient, Patient]]) -> list[tuple[Patient, Patient]]:
     """Two hospitals may both number their patients from 1. Then their labels give them away."""
-    agreements = [
-        old.labels[header] == new.labels[header]
-        for old, new in pairs
-        for header in old.labels.keys() & new.labels.keys()
-        if header.startswith(truth_column(""))
-    ]
-    return sum(agreements) >= _LEAST_AGREEMENT * len(agreements)
+    kept, by_id_alone = [], defaultdict(list)
+    for old, new in pairs:
+        if set(old.files).isdisjoint(new.files):
+            by_id_alone[old.cohort].append((old, new))
+        else:
+            kept.append((old, new))
+    for cohort in by_id_alone.values():
+        kept += cohort if _agreement(cohort) >= _LEAST_AGREEMENT else []
+    return kept
+
+
+def _agreement(pairs: Sequence[tuple[Patient, Patient]]) -> float:
+    """The mean over classes, since strangers too agree on a class that nearly everyone has."""
+    by_class = defaultdict(list)
+    for old, new in pairs:
+        for header in old.labels.keys() & new.labels.keys():
+            if header.startswith(truth_column("")):
+                by_class[header, old.labels[header]].append(
+                    old.labels[header] == new.labels[header]
+                )
+    return fmean(map(fmean, by_class.values())) if by_class else 0
 
 
 def _changes(
@@ -171,9 +194,14 @@ def _changes(
     """A label that was unknown may become known: that adds evidence, as a new patient does."""
     headers = {truth_column(rule.task) for rule in rules}
     headers |= {stratum_column(rule.within) for rule in rules if rule.within}
+    swapped = sum(
+        new.scored >= old.scored and not set(old.files) <= set(new.files) for old, new in kept
+    )
     return {
         "were dropped": size - len(kept),
-        "lost slides": sum(len(new.files) < len(old.files) for old, new in kept),
+        "lost slides, or their features": sum(new.scored < old.scored for old, new in kept),
+        # If most files are new, the whole cohort was scanned or embedded again.
+        "were given other slides": swapped * (swapped <= len(kept) / 2),
         "were relabelled": sum(
             any(new.labels.get(h) != old.labels[h] for h in headers & old.labels.keys())
             for old, new in kept

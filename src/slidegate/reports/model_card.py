@@ -142,9 +142,10 @@ def _attempt(attempt: Attempt, facts: CardFacts) -> str:
     details = []
     if verdict := attempt.verdict:
         details = [*map(_rule, verdict.rules), *verdict.reasons, *verdict.holds]
-    if attempt.exclusions != facts.audit.decisions:
-        details += _exclusions(attempt.exclusions) or ["Nothing was left out or masked."]
-    details += [f"Promoted with the reason: {attempt.accepted}"] * bool(attempt.accepted)
+    if not study:  # What other people wrote as their reasons does not travel with this model.
+        if attempt.exclusions != facts.audit.decisions:
+            details += _exclusions(attempt.exclusions) or ["Nothing was left out or masked."]
+        details += [f"Promoted with the reason: {attempt.accepted}"] * bool(attempt.accepted)
     return "\n".join(filter(None, [_list([head]), _list(details, indent="  ")]))
 
 

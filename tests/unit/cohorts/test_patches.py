@@ -68,9 +68,13 @@ def test_mistakes_are_named(tmp_path, sources, settings, message):
 
 def test_the_slides_that_patches_were_cut_from_are_found_by_name():
     patches = pd.DataFrame(
-        {"path": ["TUM/tcga_ab_0012-01Z_x7_y9.png", "STR/17-4.png"], "slide": ["", "17-A"]}
+        {
+            "path": ["TUM/tcga_ab_0012-01Z_x7_y9.png", "STR/17-4.png", "STR/a.png"],
+            "slide": ["", "17-A", "2019-0412"],
+        }
     )
     ids = {"TCGA-AB-0012": True, "TCGA-AB-0001": False, "17": True, "17-B": False, "4": False}
+    ids |= {"2019": False, "2019_412": True}
     assert list(cut_from(patches, pd.Series(list(ids)))) == list(ids.values())
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slidegate.evaluation.bounds import bound
-from slidegate.evaluation.challenge import Champion, paired_gain
+from slidegate.evaluation.challenge import Champion, challenge, paired_gain
 from slidegate.evaluation.gate import judge
 from slidegate.evaluation.metrics import metric
 from slidegate.evaluation.predictions import Decider, per_patient
@@ -88,3 +88,15 @@ def test_bounds_lie_on_their_sides(name, first, second, patients):
     assert ends == pytest.approx(sorted(ends, reverse=name == "brier"))
     gain, limit = paired_gain(name, ours, theirs, None)
     assert limit < gain == pytest.approx(-paired_gain(name, theirs, ours, None)[0])
+
+
+@pytest.mark.parametrize("change", ["renamed", "one more"])
+def test_a_champion_with_other_classes_is_not_passed_over(change):
+    theirs = per_patient(model(2), IDH).set_index("patient_id")
+    if change == "renamed":
+        theirs = theirs.rename(columns={"idh_mutant": "idh_mutated"})
+    else:
+        theirs[IDH.columns("idh")] *= 0.9
+    rule = Rule(cohort="external", task="idh", metric="auroc", at_least=0.6)
+    duel = challenge(rule, per_patient(model(3), IDH), IDH, Champion(7, theirs), 0.05)
+    assert (duel.outcome, "other classes" in duel.reason) == (INSUFFICIENT, True)

@@ -1,3 +1,4 @@
+import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -16,9 +17,13 @@ START = datetime(2026, 1, 1, tzinfo=UTC)
 def patients(numbers=range(10), cohort="b", ids="P", files="f", label="mutant"):
     labels = {"true_idh": label} if label else {}
     return [
-        Patient(id=f"{ids}-{n}", cohort=cohort, files=[f"{files}{n}"], labels=labels)
+        Patient(id=f"{ids}-{n}", cohort=cohort, files=[f"{files}{n}"], scored=1, labels=labels)
         for n in numbers
     ]
+
+
+def changed(people, count, **changes):
+    return [p.model_copy(update=changes) for p in people[:count]] + people[count:]
 
 
 def attempt(model, outcome=None, *, rules=(RULE,), holds=(), **changes):
@@ -77,6 +82,8 @@ def test_an_attempt_belongs_to_the_patients(people, number):
         ({"patients": patients(range(7))}, "3 of the 10 patients of 'b' were dropped"),
         ({"patients": patients(label="wildtype")}, "10 of the 10 patients of 'b' were relabelled"),
         ({"patients": patients(label="")}, "were relabelled"),
+        ({"patients": changed(patients(), 2, scored=0)}, "2 of the 10 patients of 'b' lost slides"),
+        ({"patients": changed(patients(), 2, files=["x"])}, "were given other slides"),
     ],
 )
 def test_what_was_made_easier_holds_a_pass_until_a_person_accepts_it(changes, hold):
@@ -97,6 +104,7 @@ def test_what_was_made_easier_holds_a_pass_until_a_person_accepts_it(changes, ho
         {"rules": [RULE | {"at_least": 0.8}]},
         {"rules": [RULE, RULE | {"metric": "accuracy"}]},
         {"patients": patients(range(20))},
+        {"patients": patients(files="embedded again")},
         {"patients": patients(cohort="new", ids="Q"), "rules": [RULE | {"cohort": "new"}]},
     ],
 )
@@ -105,7 +113,7 @@ def test_more_evidence_or_a_stricter_rule_holds_nothing(changes):
 
 
 def test_stored_predictions_follow_the_patients_and_not_strangers_with_their_ids():
-    answers = {"a": {f"P-{n}": {"idh_mutant": n / 10} for n in range(10)}}
+    answers = {"a": json.dumps({f"P-{n}": {"idh_mutant": n / 10} for n in range(10)})}
     scored = attempt("a", "pass", predictions=answers)
     renamed = history(scored, attempt("b", patients=patients(ids="Q"))).predictions("a")
     assert (renamed.patients.loc["Q-3", "idh_mutant"], renamed.files_were_remade) == (0.3, False)
@@ -113,3 +121,29 @@ def test_stored_predictions_follow_the_patients_and_not_strangers_with_their_ids
     assert (len(remade.of_other_files), remade.files_were_remade) == (10, True)
     strangers = attempt("b", patients=patients(files="g", label="wildtype"))
     assert history(scored, strangers).predictions("a").patients.empty
+
+
+def test_strangers_with_the_same_ids_are_told_apart_where_a_class_is_rare():
+    ours = changed(patients(range(100)), 5, labels={"true_idh": "wildtype"})
+    theirs = changed(patients(range(100), files="g")[::-1], 5, labels={"true_idh": "wildtype"})
+    answers = {"a": json.dumps({patient.id: {"idh_mutant": 1} for patient in theirs})}
+    earlier, now = (
+        attempt("a", "fail", patients=theirs, predictions=answers),
+        attempt("b", patients=ours),
+    )
+    assert history(earlier, now).predictions("a").patients.empty
+    found = history(earlier.model_copy(update={"study": "a colleague's"}), now)
+    assert (found.number("b"), found.holds()) == (1, [])
+
+
+def test_a_study_that_was_renamed_keeps_its_own_attempts():
+    other = {"patients": patients(range(20, 30), "c"), "rules": [RULE | {"cohort": "c"}]}
+    found = History(attempt("b", study="renamed", **other), [attempt("a", "fail", id="20260101")])
+    assert "were dropped" in found.holds()[1]
+
+
+def test_a_reason_that_is_given_late_counts_from_the_verdict():
+    held = attempt("b", "pass", holds=["Eased."])
+    accepted = held.model_copy(update={"accepted": "A reason."})
+    tries = [attempt("a", "fail"), held, attempt("c", "fail"), attempt("d", "fail"), accepted]
+    assert [history(*tries, attempt(model)).number("b") for model in "be"] == [2, 3]

@@ -64,7 +64,11 @@ def _judged(sweep: Sweep, store: Store, context: Context) -> tuple[GateResult, s
     ours = per_patient(slides[slides["status"] == OK], candidate.decider).set_index("patient_id")
     predictions = {sweep.model_key: predictions_of(ours[candidate.decider.headers])}
     if rival and champion.predictions and (theirs := tracked.model_of(rival)):
-        predictions[theirs] = predictions_of(champion.predictions.patients)
+        # Only a model's first prediction for a patient is ever used.
+        known = history.predictions(theirs).patients.index
+        predictions[theirs] = predictions_of(
+            champion.predictions.patients.drop(known, errors="ignore")
+        )
     attempt = history.now.model_copy(update={"verdict": verdict, "predictions": predictions})
     result = GateResult(
         key="" if champion.obstacle else key,

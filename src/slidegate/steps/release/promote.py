@@ -58,10 +58,9 @@ def promote(
     reason = " ".join((reason or "").split())
     with open_store(study, workspace) as store:
         now, latest = _submitted_state(store, study) if submitted else _state(study, workspace)
-        if version is None:
-            run: Run | None = _sweep(store, run_id or latest, force)
-        else:
-            run = _judged_in(_numbered(store.tracked(), version, study), store.tracked())
+        run = _sweep(store, run_id or latest, force) if version is None else None
+        if version is not None:  # Before the lock, which would create the registered model.
+            _numbered(store.tracked(), version, study)
         with changing_champion(store) as make:
             chosen = _chosen(store, study, version, run)
             tags = chosen.tags if chosen else run.tags if run else {}

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 from slidegate.backends.mlflow.store import Store
@@ -21,7 +22,7 @@ from slidegate.steps.sweep.old_attempts import rebuilt_attempt, scored_by_first_
 
 _TASKS = "tasks"
 _FILES = "[0-9]*T*.json"
-_ABOUT_THE_VERDICT = {"verdict", "predictions", "accepted"}
+_ABOUT_THE_VERDICT = {"verdict", "accepted"}
 
 
 def attempt_of(sweep: Sweep, candidate: Ensemble, context: Context) -> Attempt:
@@ -48,21 +49,29 @@ class Ledger:
         self._store, self._folder = store, folder
         self.unreadable: set[str] = set()
         """The ids of attempts that are known to have been made, and whose record is damaged."""
-        self._own: dict[str, Attempt] = {}
-        for path in folder.glob(_FILES) if folder else []:
-            self._take(path.stem, path.read_text(encoding="utf-8", errors="replace"))
-        for run in store.tracked().sweeps:
-            for name in set(run.attempts) - self._own.keys():
-                self._take(name, store.text_of(run.id, _artifact(name)), mirror=True)
+
+    @cached_property
+    def _own(self) -> dict[str, Attempt]:
+        return {name: attempt for name in self._sources if (attempt := self._read(name))}
+
+    @cached_property
+    def _sources(self) -> dict[str, Run | None]:
+        """The id of each of the study's attempts, and the sweep that has a copy of it."""
+        sources: dict[str, Run | None] = dict.fromkeys(
+            path.stem for path in (self._folder.glob(_FILES) if self._folder else [])
+        )
+        for run in self._store.tracked().sweeps:
+            sources |= dict.fromkeys(run.attempts, run)
             if scored_by_first_release(run):
-                self._take_from_first_release(run)
+                sources[attempt_id(datetime.fromisoformat(run.tags["requested"]), run.id)] = run
+        return sources
 
     def history(self, now: Attempt, tasks: list[str]) -> History:
         """Add other studies' attempts at any of these tasks, in case they met the same patients."""
         others = []
         for run in self._store.sweeps_of_all_studies():
             if set(tasks) & set(run.tags.get(_TASKS, "").split()):
-                for name in set(run.attempts) - self._own.keys():
+                for name in set(run.attempts) - self._sources.keys():
                     with suppress(ValueError):
                         text = self._store.text_of(run.id, _artifact(name))
                         others.append(Attempt.model_validate_json(text))
@@ -72,8 +81,8 @@ class Ledger:
         """Keep the attempt, unless it only repeats the last one. Returns the id of its record."""
         if not attempt.patients:
             return ""
-        ignored = {"id"} | (set() if attempt.verdict else _ABOUT_THE_VERDICT)
-        last = self._own[max(self._own)] if self._own else None
+        ignored = {"id", "predictions"} | (set() if attempt.verdict else _ABOUT_THE_VERDICT)
+        last = self._read(max(self._sources)) if self._sources else None
         if last and last.model_dump(exclude=ignored) == attempt.model_dump(exclude=ignored):
             attempt = last
         self._keep(attempt, {_TASKS: " ".join(tasks)})
@@ -81,37 +90,35 @@ class Ledger:
 
     def accept(self, name: str, reason: str) -> None:
         """Note that a person has promoted the pass of this id, which settles what it waited for."""
-        if attempt := self._own.get(name):
+        if name in self._sources and (attempt := self._read(name)):
             self._keep(attempt.model_copy(update={"id": _new_id(), "accepted": reason}), {})
 
     def _keep(self, attempt: Attempt, tags: Mapping[str, str]) -> None:
         text = attempt.model_dump_json()
-        self._take(attempt.id, text, mirror=True)
+        self._mirror(attempt)
         run = self._store.tracked().sweep(attempt.run_id)
         if run and not run.deleted and attempt.id not in run.attempts:
             self._store.log_text(run.id, _artifact(attempt.id), text)
             self._store.set_tags(run.id, {**tags, ATTEMPT + attempt.id: attempt.outcome})
 
-    def _take(self, name: str, text: str, *, mirror: bool = False) -> None:
-        try:
-            self._own[name] = Attempt.model_validate_json(text)
-        except ValueError:
-            self.unreadable.add(name)
-            return
-        self.unreadable.discard(name)
-        if mirror and self._folder:
-            write_text(self._folder / f"{name}.json", text)
+    def _read(self, name: str) -> Attempt | None:
+        """Read the folder's record or, if that is lacking or damaged, MLflow's."""
+        if self._folder:
+            with suppress(FileNotFoundError, ValueError):
+                return Attempt.model_validate_json((self._folder / f"{name}.json").read_bytes())
+        if run := self._sources[name]:
+            with suppress(ValueError, LookupError):
+                if name not in run.attempts:
+                    return self._mirror(rebuilt_attempt(name, run, self._store))
+                text = self._store.text_of(run.id, _artifact(name))
+                return self._mirror(Attempt.model_validate_json(text))
+        self.unreadable.add(name)
+        return None
 
-    def _take_from_first_release(self, run: Run) -> None:
-        if (
-            name := attempt_id(datetime.fromisoformat(run.tags["requested"]), run.id)
-        ) not in self._own:
-            try:
-                self._take(
-                    name, rebuilt_attempt(name, run, self._store).model_dump_json(), mirror=True
-                )
-            except (ValueError, LookupError):
-                self.unreadable.add(name)
+    def _mirror(self, attempt: Attempt) -> Attempt:
+        if self._folder:
+            write_text(self._folder / f"{attempt.id}.json", attempt.model_dump_json())
+        return attempt
 
 
 def _artifact(name: str) -> str:

@@ -2,6 +2,8 @@
 
 import io
 import json
+import re
+from typing import Any
 
 import pandas as pd
 
@@ -10,6 +12,12 @@ from slidegate.backends.mlflow.tracked import MODEL_KEY, Run
 from slidegate.evaluation.attempts import Attempt, patients_of, predictions_of
 from slidegate.features.store import MISSING
 from slidegate.steps.sweep.scores import HELD_OUT
+from slidegate.study.rules import Rule
+
+_RULE = re.compile(
+    r"(?P<cohort>\S+): (?P<task>\S+) (?:(?P<class>\S+) )??(?P<metric>\w+)"
+    r"(?: within (?P<within>.+))? (?:≥ (?P<at_least>\S+)|≤ (?P<at_most>\S+))"
+)
 
 
 def scored_by_first_release(run: Run) -> list[str]:
@@ -27,6 +35,7 @@ def rebuilt_attempt(name: str, run: Run, store: Store) -> Attempt:
     tasks = {task: spec for task, spec in study["labels"]["tasks"].items() if task in table}
     chances = [f"{task}_{c}" for task, spec in tasks.items() for c in spec["classes"]]
     answers = table.set_index("patient_id")[[*tasks, *chances]].replace("", None)
+    verdict = json.loads(store.text_of(run.id, "verdict.json") or "{}").get("verdict")
     return Attempt(
         id=name,
         study=run.experiment,
@@ -34,10 +43,22 @@ def rebuilt_attempt(name: str, run: Run, store: Store) -> Attempt:
         candidate=run.tags["candidate"],
         model=model,
         scored=scored_by_first_release(run),
-        rules=study["gate"],
+        rules=_rules_of(verdict["rules"]) if verdict else study["gate"],
         max_failed_share=study["evaluation"]["max_failed_share"],
         exclusions=[],
         patients=patients_of(table.assign(status=MISSING)),
-        verdict=json.loads(store.text_of(run.id, "verdict.json") or "{}").get("verdict"),
+        verdict=verdict,
         predictions={model: predictions_of(answers.astype(dict.fromkeys(chances, float)))},
     )
+
+
+def _rules_of(results: list[dict[str, Any]]) -> list[Rule]:
+    """A sweep's settings are those of its first run. Only the verdict says which rules it met."""
+    duels = (result["rule"].partition(", gain on the champion ≥ −") for result in results)
+    margins = {subject: margin for subject, _, margin in duels if margin}
+    found = (
+        _RULE.fullmatch(result["rule"]) for result in results if "gain on" not in result["rule"]
+    )
+    rules = [Rule.model_validate(match.groupdict()) for match in found if match]
+    # Without a champion the margin had no effect, so any later one is no looser.
+    return [r.model_copy(update={"margin": float(margins.get(r.subject, 1))}) for r in rules]
