@@ -193,3 +193,16 @@ def test_a_damaged_attempt_is_read_from_mlflow_or_else_holds_the_pass(tmp_path):
         copy.write_text("{")
     gate = study.run(gate__0__at_least=0.61)
     assert (gate.champion, "is damaged or gone" in gate.verdict.holds[-1]) == (None, True)
+
+
+def test_external_patients_who_are_there_twice_give_no_evidence(tmp_path):
+    study = just_short(tmp_path)
+    table = study.table("external")
+    again = table.replace("EXT-", "BATCH2-", regex=True)
+    for old, new in zip(table["slide"], again["slide"], strict=True):
+        with h5py.File(study.file("first", "external", old)) as file:
+            study.write("first", "external", new, file["features"][:], compression="gzip")
+    pd.concat([table, again]).to_csv(tmp_path / "external.csv", index=False)
+    verdict = study.run().verdict
+    assert (verdict.rules[0].outcome, verdict.outcome) == ("pass", INSUFFICIENT)
+    assert "440 slides of 'external' are copies of each other" in verdict.reasons[0]

@@ -61,7 +61,16 @@ class Attempt(Section):
 
     @property
     def outcome(self) -> str:
-        return self.verdict.outcome.replace("_", " ") if self.verdict else "compared, not judged"
+        if self.verdict is None:
+            return "compared, not judged"
+        if self.verdict.outcome == "pass" and not self.stands_as_a_pass:
+            return "a pass that waited for a reason"
+        return self.verdict.outcome.replace("_", " ")
+
+    @property
+    def lost_to_champion(self) -> bool:
+        duels = self.verdict.rules[len(self.rules) :] if self.verdict else []
+        return any(duel.outcome != "pass" for duel in duels)
 
     @property
     def stands_as_a_pass(self) -> bool:

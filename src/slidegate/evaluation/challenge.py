@@ -45,7 +45,7 @@ def challenge(
             rule=f"{rule.subject}, gain on version {champion.version}",
             patients=0,
             outcome="insufficient_evidence",
-            reason="that version has other classes for this task, so the two cannot be compared",
+            reason="that version has other classes for this task, so only --force can replace it",
         )
     shared = patients["patient_id"].isin(theirs.index) & (patients[truth_column(rule.task)] != "")
     ours = patients[shared]

@@ -25,6 +25,7 @@ def judge(
     max_failed_share: float,
     champion: Champion | None = None,
     obstacle: str = "",
+    doubts: Sequence[str] = (),
     attempts: Mapping[str, int] | None = None,
     strata: Sequence[str] = (),
 ) -> Verdict:
@@ -33,8 +34,8 @@ def judge(
     `slides` has every external slide: cohort, ids, status, truths and, if "ok", predictions.
 
     `seen` marks those of patients whom the candidate knows. An `obstacle` is why there can be no
-    comparison with the champion. `attempts` says for each cohort which attempt this is, and
-    `strata` names the columns that could be shortcuts.
+    comparison with the champion, and `doubts` are other reasons against the evidence. `attempts`
+    says for each cohort which attempt this is, and `strata` names the columns that could be shortcuts.
     """
     slides = _with_checked_predictions(slides, decider)
     names = dict.fromkeys([*sorted(set(slides["cohort"])), *(rule.cohort for rule in rules)])
@@ -74,13 +75,16 @@ def judge(
             challenge(r, patients[r.cohort], decider, champion, alphas[r.cohort]) for r in rules
         ]
         results += filter(None, duels)
-        obstacle = "" if any(duels) else f"Version {champion.version} answers no rule's task."
+        if not any(duels):
+            obstacle = (
+                f"Version {champion.version} answers no rule's task, so the two cannot be compared. "
+                "If a task was renamed, give it its old name, or use `promote --force`."
+            )
         notes += [
             f"Version {champion.version} does not predict {task}, so it is not compared on that."
             for task in dict.fromkeys(r.task for r, d in zip(rules, duels, strict=True) if not d)
         ]
-    if obstacle:
-        problems.append(("insufficient_evidence", obstacle))
+    problems += [("insufficient_evidence", reason) for reason in (obstacle, *doubts) if reason]
     if not cohorts:
         problems.append(("insufficient_evidence", "The study has no external cohort."))
     elif not rules:

@@ -12,6 +12,7 @@ from slidegate.evaluation.attempts import Attempt, Patient, Prediction
 from slidegate.evaluation.predictions import truth_column
 from slidegate.study.rules import Rule
 from slidegate.study.schema import stratum_column
+from slidegate.study.scheme import Scheme
 
 # Release 0.1.0 kept only this much of the key of a model that was no candidate.
 _KEY_LENGTH = 7
@@ -70,6 +71,10 @@ class History:
         unsettled = self._since_the_last_pass(before_its_pass)
         # Comparing a model again that has passed is no new try.
         tried = {a.model for a in unsettled if a.verdict or a.model not in passed}
+        for attempt in unsettled:
+            # An ablation that is made the candidate afterwards was picked from all of its sweep.
+            if attempt.model != self.now.model and self.now.model in attempt.scored:
+                tried |= set(attempt.scored)
         return len(tried | {self.now.model})
 
     def worth_showing(self, but_for: str) -> list[Attempt]:
@@ -96,15 +101,21 @@ class History:
             sum(replaced) > len(replaced) / 2,
         )
 
-    def holds(self) -> list[str]:
-        """Say what was made easier after an attempt that did not pass."""
+    def holds(self, scheme: Scheme, *, has_rival: bool) -> list[str]:
+        """Say what was made easier after an attempt that did not pass.
+
+        `has_rival` says whether there is a champion that the candidate has to match.
+        """
         same_model = [attempt for attempt in self.attempts if attempt.model == self.now.model]
         unsettled = self._since_the_last_pass(same_model)
         if not any(attempt.stands_as_a_pass for attempt in same_model):
             unsettled += self._since_the_last_pass(self.attempts)
         since: dict[str, Attempt] = {}
         for attempt in sorted(unsettled, key=lambda attempt: (attempt.verdict is None, attempt.id)):
-            for change in self._eased_since(attempt):
+            changes = list(self._eased_since(attempt, scheme))
+            if attempt.model == self.now.model and attempt.lost_to_champion and not has_rival:
+                changes.append("the champion that this model did not match was set aside")
+            for change in changes:
                 since.setdefault(change, attempt)
         return [
             f"After the attempt of {a.day} ({a.outcome}), {change}." for change, a in since.items()
@@ -126,7 +137,7 @@ class History:
             passed |= {attempt.model} if attempt.stands_as_a_pass else set()
         return unsettled
 
-    def _eased_since(self, then: Attempt) -> Iterator[str]:
+    def _eased_since(self, then: Attempt, scheme: Scheme) -> Iterator[str]:
         now, successors = self.now, []
         is_ours = then.id in self._own
         if then.rules and now.max_failed_share > then.max_failed_share:
@@ -140,14 +151,18 @@ class History:
             old_rules = [rule for rule in then.rules if rule.cohort == cohort]
             new_rules = [rule for rule in now.rules if rule.cohort == successor]
             for rule in old_rules:
-                if not any(new.is_as_strict_as(rule) for new in new_rules):
+                if not any(
+                    new.is_as_strict_as(rule, scheme.tasks[new.task].classes) for new in new_rules
+                ):
                     yield f"the rule '{rule}' (margin {rule.margin:g}) was loosened or removed"
             if old_rules and successor and successor in successors:
                 yield f"cohorts that were judged apart were merged into '{successor}'"
             successors += [successor] * bool(old_rules)
             if rules := old_rules + new_rules:
                 kept = [(old, new) for old, new in pairs if new.cohort == successor]
-                for what, count in _changes(kept, size, rules).items():
+                gone = {"were dropped": size - len(pairs)}
+                gone["were moved to another external cohort"] = len(pairs) - len(kept)
+                for what, count in (gone | _changes(kept, rules)).items():
                     if count:
                         yield f"{count} of the {size} patients of '{cohort}' {what}"
 
@@ -188,9 +203,7 @@ def _agreement(pairs: Sequence[tuple[Patient, Patient]]) -> float:
     return fmean(map(fmean, by_class.values())) if by_class else 0
 
 
-def _changes(
-    kept: Sequence[tuple[Patient, Patient]], size: int, rules: Sequence[Rule]
-) -> dict[str, int]:
+def _changes(kept: Sequence[tuple[Patient, Patient]], rules: Sequence[Rule]) -> dict[str, int]:
     """A label that was unknown may become known: that adds evidence, as a new patient does."""
     headers = {truth_column(rule.task) for rule in rules}
     headers |= {stratum_column(rule.within) for rule in rules if rule.within}
@@ -198,11 +211,10 @@ def _changes(
         new.scored >= old.scored and not set(old.files) <= set(new.files) for old, new in kept
     )
     return {
-        "were dropped": size - len(kept),
         "lost slides, or their features": sum(new.scored < old.scored for old, new in kept),
         # If most files are new, the whole cohort was scanned or embedded again.
         "were given other slides": swapped * (swapped <= len(kept) / 2),
-        "were relabelled": sum(
+        "were relabelled or masked": sum(
             any(new.labels.get(h) != old.labels[h] for h in headers & old.labels.keys())
             for old, new in kept
         ),

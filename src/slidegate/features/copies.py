@@ -62,9 +62,8 @@ class KnownSlides:
         mean = _features(arrays, _TILES_IN_A_MEAN).mean(axis=0) * self._scale
         remoteness = self._squares - 2 * self._means @ mean
         remoteness[list(but_for)] = np.inf
-        nearest = np.argpartition(remoteness, range(min(_NEIGHBOURS, len(remoteness))))[
-            :_NEIGHBOURS
-        ]
+        count = min(_NEIGHBOURS, len(remoteness) - len(but_for))
+        nearest = np.argpartition(remoteness, range(count))[:count]
         names = [self._names[n] for n in nearest]
         distances = np.linalg.norm(self._means[nearest] - mean, axis=1)
         rounding = _ROUNDING if len(mean) >= _FEWEST_FEATURES else 1e-6

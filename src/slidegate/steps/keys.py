@@ -156,9 +156,12 @@ def frozen_scores(model_files: Sequence[str], feature_set: str, slides: pd.DataF
 
 
 def copies(feature_set: str, internal: pd.DataFrame, external: pd.DataFrame) -> Inputs:
-    """Which of the external slides are copies of internal ones."""
+    """Which of the external slides are copies of internal ones, or of each other."""
     slides = key_of(feature_set, _bags(None, internal), _bags(None, external))
-    return {"bags": slides, "code": code_version("features/copies.py")}
+    return {
+        "bags": key_of(slides, _rows(external, ["cohort", "patient_id"])),
+        "code": code_version("features/copies.py", "steps/release/leaks.py"),
+    }
 
 
 def model(variant: Variant, scheme: Scheme, weights: Sequence[str], feature_set: str) -> str:

@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from slidegate.backends.mlflow.location import ARTIFACTS, own_model_folder
-from slidegate.backends.mlflow.tracked import MODEL_KEY, Tracked
+from slidegate.backends.mlflow.tracked import MODEL_KEY, ROLLED_BACK, Tracked, Version
 from slidegate.steps.preview import Plan, plan_in, previewed
+from slidegate.steps.release.standing import HOLDS, NONE
 from slidegate.steps.sweep.model_files import damage_to
 from slidegate.study.base import Section
 from slidegate.study.schema import Study
@@ -31,6 +32,8 @@ class VersionSummary(Section):
     run_id: str
     """The sweep in which it was judged last."""
     verdict: str | None
+    standing: str
+    """Why a version that passed is not promoted by a run, if there is a cause."""
     fault: str
     """What is wrong with its files, if anything."""
 
@@ -65,6 +68,7 @@ def status(study: Study, workspace: Workspace) -> Status:
             version=version.number,
             run_id=version.tags.get("judged_in", version.run_id),
             verdict=version.tags.get("verdict"),
+            standing=_standing(version, tracked),
             fault=faults.get(version.number, ""),
         )
         for version in tracked.versions
@@ -90,6 +94,15 @@ def files_under(paths: Iterable[Path]) -> list[tuple[os.stat_result, int]]:
                 stat = os.lstat(name)
                 found[stat.st_ino] = stat, found.get(stat.st_ino, (stat, 0))[1] + 1
     return list(found.values())
+
+
+def _standing(version: Version, tracked: Tracked) -> str:
+    if version == tracked.champion:
+        return ""
+    if version.tags.get(ROLLED_BACK):
+        return "rolled back"
+    waits = version.tags.get(HOLDS, NONE) != NONE and version not in tracked.champions()
+    return "waits for `promote --reason`" * waits
 
 
 def _sweeps(tracked: Tracked) -> list[SweepSummary]:

@@ -67,11 +67,12 @@ class Rule(Section):
             return [name for name in classes if (name == target) == (self.metric == "sensitivity")]
         return list(classes)
 
-    def is_as_strict_as(self, other: "Rule") -> bool:
+    def is_as_strict_as(self, other: "Rule", classes: Sequence[str]) -> bool:
         """Return whether it measures the same, whatever the cohort is called, and asks no less."""
-        measure = {"task", "metric", "class_name", "within"}
+        measure = {"task", "metric", "within"}
         limit = self.at_most if self.at_least is None else self.at_least
         same = self.model_dump(include=measure) == other.model_dump(include=measure)
+        same &= self.target(classes) == other.target(classes)
         return same and limit is not None and other.allows(limit) and self.margin <= other.margin
 
     def support(self, patients: dict[str, int]) -> int:

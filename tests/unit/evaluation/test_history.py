@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from slidegate.evaluation.attempts import Attempt, Patient, attempt_id
 from slidegate.evaluation.history import History
-from slidegate.evaluation.verdict import Verdict
+from slidegate.evaluation.verdict import RuleResult, Verdict
 from slidegate.study.rules import Rule
+from tests.unit.evaluation.cohorts import GLIOMA
 
 RULE = {"cohort": "b", "task": "idh", "metric": "auroc", "at_least": 0.7}
 START = datetime(2026, 1, 1, tzinfo=UTC)
@@ -88,20 +89,24 @@ def test_an_attempt_belongs_to_the_patients(people, number):
 )
 def test_what_was_made_easier_holds_a_pass_until_a_person_accepts_it(changes, hold):
     failed, now = attempt("a", "fail"), attempt("b", **changes)
-    holds = history(failed, now).holds()
+    holds = history(failed, now).holds(GLIOMA, has_rival=True)
     assert len(holds) == 1
     assert hold in holds[0]
     waiting = attempt("b", "pass", holds=holds, **changes)
-    assert history(failed, waiting, attempt("c", **changes)).holds() == holds
+    assert history(failed, waiting, attempt("c", **changes)).holds(GLIOMA, has_rival=True) == holds
     accepted = waiting.model_copy(update={"accepted": "A reason."})
-    assert history(failed, waiting, accepted, attempt("c", **changes)).holds() == []
-    assert history(attempt("a", "pass"), now).holds() == []
+    assert (
+        history(failed, waiting, accepted, attempt("c", **changes)).holds(GLIOMA, has_rival=True)
+        == []
+    )
+    assert history(attempt("a", "pass"), now).holds(GLIOMA, has_rival=True) == []
 
 
 @pytest.mark.parametrize(
     "changes",
     [
         {"rules": [RULE | {"at_least": 0.8}]},
+        {"rules": [RULE | {"class": "mutant"}]},
         {"rules": [RULE, RULE | {"metric": "accuracy"}]},
         {"patients": patients(range(20))},
         {"patients": patients(files="embedded again")},
@@ -109,7 +114,9 @@ def test_what_was_made_easier_holds_a_pass_until_a_person_accepts_it(changes, ho
     ],
 )
 def test_more_evidence_or_a_stricter_rule_holds_nothing(changes):
-    assert history(attempt("a", "fail"), attempt("b", **changes)).holds() == []
+    assert (
+        history(attempt("a", "fail"), attempt("b", **changes)).holds(GLIOMA, has_rival=True) == []
+    )
 
 
 def test_stored_predictions_follow_the_patients_and_not_strangers_with_their_ids():
@@ -133,13 +140,13 @@ def test_strangers_with_the_same_ids_are_told_apart_where_a_class_is_rare():
     )
     assert history(earlier, now).predictions("a").patients.empty
     found = history(earlier.model_copy(update={"study": "a colleague's"}), now)
-    assert (found.number("b"), found.holds()) == (1, [])
+    assert (found.number("b"), found.holds(GLIOMA, has_rival=True)) == (1, [])
 
 
 def test_a_study_that_was_renamed_keeps_its_own_attempts():
     other = {"patients": patients(range(20, 30), "c"), "rules": [RULE | {"cohort": "c"}]}
     found = History(attempt("b", study="renamed", **other), [attempt("a", "fail", id="20260101")])
-    assert "were dropped" in found.holds()[1]
+    assert "were dropped" in found.holds(GLIOMA, has_rival=True)[1]
 
 
 def test_a_reason_that_is_given_late_counts_from_the_verdict():
@@ -147,3 +154,15 @@ def test_a_reason_that_is_given_late_counts_from_the_verdict():
     accepted = held.model_copy(update={"accepted": "A reason."})
     tries = [attempt("a", "fail"), held, attempt("c", "fail"), attempt("d", "fail"), accepted]
     assert [history(*tries, attempt(model)).number("b") for model in "be"] == [2, 3]
+
+
+def test_an_ablation_that_is_made_the_candidate_counts_its_whole_sweep():
+    sweep = attempt("a", "fail", scored=["a", "b", "c", "d"])
+    assert [history(sweep, attempt(model)).number("b") for model in "abe"] == [1, 4, 2]
+
+
+def test_a_model_that_lost_to_a_champion_is_held_once_that_is_set_aside():
+    results = [RuleResult(rule="", outcome=outcome, patients=10) for outcome in ("pass", "fail")]
+    lost = attempt("a", "fail", study="the old name")
+    lost = lost.model_copy(update={"verdict": lost.verdict.model_copy(update={"rules": results})})
+    assert "was set aside" in history(lost, attempt("a")).holds(GLIOMA, has_rival=False)[0]

@@ -42,7 +42,8 @@ def _(status: Status) -> None:
     if status.versions:
         say("\nVersions, newest first. `promote --version` takes these numbers.", "bold")
     for version in status.versions:
-        say(f"{version.version}: {_in_words(version.verdict)}, in sweep {version.run_id}")
+        facts = [_in_words(version.verdict), version.standing, f"in sweep {version.run_id}"]
+        say(f"{version.version}: {', '.join(filter(None, facts))}")
         if version.fault:
             say(f"  It cannot be used: {version.fault}. {REMEDY}", "red")
     say("")

@@ -67,7 +67,8 @@ def score_champion(
             # Another tool's files do not say all about how they were made, such as which weights.
             if card.imported and (seen.were_remade(every_slide) or stored.files_were_remade):
                 raise InputError(
-                    f"The files that {name} was trained or judged on have been replaced."
+                    f"The study now reads other feature files than those that {name} was trained "
+                    "or judged on."
                 )
             slides = score_frozen(folder, seen, _judged(study), context, name)
         fresh = per_patient(slides[slides["status"] == OK], card.decider).set_index("patient_id")
@@ -98,7 +99,8 @@ def score_champion(
                 f"the {len(ids)} patients of '{cohort}'."
             )
             if lacking > study.evaluation.max_failed_share * len(ids):
-                return ChampionScores(obstacle=gap, cause=cause)
+                remedy = " Run the gate once on that version's own features, then on these again."
+                return ChampionScores(obstacle=gap + remedy * study.imports_features, cause=cause)
             notes.append(gap)
     return ChampionScores(Champion(rival.number, patients), cause=cause, notes=notes)
 

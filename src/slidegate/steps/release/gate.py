@@ -17,7 +17,7 @@ from slidegate.steps.context import Context
 from slidegate.steps.embed.classifier import TissueResult
 from slidegate.steps.release.champion import ChampionScores, score_champion
 from slidegate.steps.release.descriptions import MODEL_CARD
-from slidegate.steps.release.leaks import copies_among_external, leaks_of
+from slidegate.steps.release.leaks import copies_among_external, counted_twice, leaks_of
 from slidegate.steps.release.lost_records import lost_records
 from slidegate.steps.release.results import GateResult
 from slidegate.steps.release.standing import rival_of, verdict_tags
@@ -58,7 +58,8 @@ def _judged(sweep: Sweep, store: Store, context: Context) -> tuple[GateResult, s
     champion = ChampionScores()
     if rival := rival_of(sweep.model_key, tracked, study):
         champion = score_champion(rival, slides, candidate.slides, history, store, context)
-    holds = history.holds() + lost_records(history, ledger, store, context)
+    holds = history.holds(study.labels, has_rival=bool(rival))
+    holds += lost_records(history, ledger, store, context)
     verdict = _verdict(candidate, slides, champion, history, holds, store, context)
 
     ours = per_patient(slides[slides["status"] == OK], candidate.decider).set_index("patient_id")
@@ -120,6 +121,7 @@ def _verdict(
         max_failed_share=study.evaluation.max_failed_share,
         champion=champion.predictions,
         obstacle=champion.obstacle,
+        doubts=counted_twice(slides, {rule.cohort for rule in study.gate}),
         attempts={cohort: history.number(cohort) for cohort in study.named("external")},
         strata=study.strata,
     )

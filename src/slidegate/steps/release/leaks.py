@@ -11,7 +11,7 @@ from slidegate.backends.mlflow.tracked import MODEL_KEY
 from slidegate.cohorts.patches import cut_from
 from slidegate.features.bags import StoredBag
 from slidegate.features.copies import KnownSlides
-from slidegate.features.store import OK, Extraction
+from slidegate.features.store import OK, Extraction, FeatureStore
 from slidegate.inference.fingerprints import Fingerprints
 from slidegate.runtime.files import key_of, write_text
 from slidegate.steps import keys
@@ -20,7 +20,7 @@ from slidegate.steps.embed.classifier import PATCH_LIST
 from slidegate.steps.receipts import Receipt
 from slidegate.steps.sweep.ensembles import Ensemble
 
-_ACTIVITY = "Looking for copies of internal slides"
+_ACTIVITY = "Looking for copies among the slides"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,10 @@ class Leaks:
 
 
 def copies_among_external(candidate: Ensemble, context: Context) -> dict[str, str]:
-    """Return each external slide that is a copy of an internal one, with the id of that one."""
+    """Return each external slide that is a copy, with the id of its original.
+
+    That is an internal slide or, failing that, another patient's in the same external cohort.
+    """
     usable, store = candidate.slides[candidate.slides["status"] == OK], candidate.features.store
     is_external = usable["cohort"].isin(context.study.named("external"))
     if not is_external.any():
@@ -44,10 +47,35 @@ def copies_among_external(candidate: Ensemble, context: Context) -> dict[str, st
         context.progress.report(_ACTIVITY)
         known = KnownSlides({name: StoredBag(store.bag(name)) for name in internal})
         likenesses = {name: known.likeness(StoredBag(store.bag(name))) for name in external}
-        write_text(path, json.dumps({n: x.original for n, x in likenesses.items() if x.is_copy}))
+        copies = {}
+        for _, cohort in usable[is_external].groupby("cohort"):
+            copies |= _copies_within(cohort, store)
+        copies |= {name: found.original for name, found in likenesses.items() if found.is_copy}
+        write_text(path, json.dumps(copies))
         receipt.write(inputs, [path])
         context.progress.clear(_ACTIVITY)
     return dict(json.loads(path.read_bytes()))
+
+
+def _copies_within(cohort: pd.DataFrame, store: FeatureStore) -> dict[str, str]:
+    bags = {name: StoredBag(store.bag(name)) for name in cohort["slide_id"]}
+    known, copies = KnownSlides(bags), {}
+    for places in cohort.groupby("patient_id").indices.values():
+        for name in cohort["slide_id"].iloc[places] if len(places) < len(bags) else []:
+            if (found := known.likeness(bags[name], but_for=places)).is_copy:
+                copies[name] = found.original
+    return copies
+
+
+def counted_twice(external: pd.DataFrame, judged: set[str]) -> list[str]:
+    """One patient under two ids makes a bound narrower than the evidence allows."""
+    copies = external[external["copy_of"].isin(external["slide_id"])]
+    return [
+        f"{count} slides of '{cohort}' are copies of each other under different patient ids. See "
+        "`copy_of` in reports/gate/predictions.csv, and keep each patient once."
+        for cohort, count in copies["cohort"].value_counts().items()
+        if cohort in judged
+    ]
 
 
 def leaks_of(

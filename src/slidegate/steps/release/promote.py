@@ -176,7 +176,7 @@ def _objection(
     name = f"Version {chosen.number}" if chosen else "The model"
     if tags.get("verdict") != "pass":
         return f"{name} has not passed the gate: {_verdict(tags.get('verdict', NONE))}."
-    remedy = "Run the gate again, for a verdict on things as they are."
+    remedy = "Run the gate again, with the settings that made this model."
     for key, value in now.items():
         if tags.get(key) != value:
             return f"{name} passed, but the study's {key.replace('_', ' ')} changed since. {remedy}"
