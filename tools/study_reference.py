@@ -66,6 +66,8 @@ def default(field: FieldInfo) -> str:
 def pages(section: type[Section], path: str, headings: dict[type, str]) -> Iterator[str]:
     rows, below = [], []
     for name, field in section.model_fields.items():
+        if section is Study and name == "code":  # Nobody writes it.
+            continue
         key, words = field.alias or name, [" ".join((field.description or "").split())]
         if len(options := choices(field.annotation)) > 1:
             words.append(f"Choose from {', '.join(f'`{option}`' for option in options)}.")

@@ -29,7 +29,7 @@ from slidegate.slides.units import Integers
 from slidegate.steps import frames, outcomes
 from slidegate.steps.context import Context, claimed, open_context
 from slidegate.steps.data.dvc_versions import restore, restored_key
-from slidegate.steps.embed.feature_sets import feature_sets
+from slidegate.steps.embed.feature_sets import distinct_sets
 from slidegate.steps.preview import Plan, current, plan_run
 from slidegate.steps.release.results import Evaluation, GateResult, Promotion
 from slidegate.steps.results import Downloads, RunResult
@@ -38,7 +38,6 @@ from slidegate.steps.walk import run_through
 from slidegate.study import schema
 from slidegate.study.base import Section, problems_of
 from slidegate.study.loading import load_study
-from slidegate.study.schema import FULL
 from slidegate.study.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -88,6 +87,8 @@ class Model:
         mpp: float | None = None,
         patients: Location | None = None,
         context: Location | None = None,
+        regions: Location | None = None,
+        all_tissue: bool = False,
     ) -> Tables:
         """Score files, folders or s3:// URLs. With `out`, also write what `slidegate predict` does.
 
@@ -100,6 +101,8 @@ class Model:
             mpp=mpp,
             patients=_path(patients),
             context=_path(context),
+            regions=_path(regions),
+            all_tissue=all_tissue,
         )
         return self._opened.predict([fspath(given) for given in inputs], options)
 
@@ -210,13 +213,15 @@ class Study:
 
             return rollback(self.settings, self._workspace)
 
-    def evaluate(self, model: Location | None = None) -> Evaluation:
+    def evaluate(self, model: Location | None = None, *, trust_code: bool = False) -> Evaluation:
         """Score a frozen model, by default the champion, on the study's cohorts."""
         self._require_todays_data("evaluate")
         with self._working() as context:
             from slidegate.steps.release.evaluate import evaluate
 
-            return evaluate(None if model is None else fspath(model), context)
+            return evaluate(
+                None if model is None else fspath(model), context, trust_code=trust_code
+            )
 
     def restore(self, run_id: str) -> "Study":
         """Bring back a run's data version. Returns the study as `--restored` sees it."""
@@ -248,10 +253,12 @@ class Study:
         """Load the study's champion."""
         return self.model(None)
 
-    def model(self, uri: str | None) -> Model:
+    def model(self, uri: str | None, *, trust_code: bool = False) -> Model:
         """Load a model from the study's MLflow store, such as "models:/glioma/2"."""
         with _contained():
-            return Model(OpenModel.of_study(self.settings, self._workspace, uri))
+            return Model(
+                OpenModel.of_study(self.settings, self._workspace, uri, trust_code=trust_code)
+            )
 
     @environment(SWITCHES)
     def embed(self, slide: Location, *, mpp: float | None = None) -> Embedding:
@@ -281,7 +288,7 @@ class Study:
         with TemporaryDirectory() as scratch:
             checksums = Checksums(Path(scratch, "checksums"))
             context = Context(settings, self._workspace, SILENT, RayOnDemand(), checksums)
-            features = feature_sets(context)[FULL]
+            features = distinct_sets(context)[0]
         if features.extraction is None or features.weights is None:
             raise InputError(f"'{settings.name}' imports its features, so it embeds nothing.")
         self._loaded = settings.model_dump_json(), Extractor(features.extraction, features.weights)
@@ -326,9 +333,13 @@ def open_study(location: Location, *overrides: str) -> Study:
 
 
 @environment(SWITCHES)
-def load_model(uri: Location, *, encoder_weights: Location | None = None) -> Model:
+def load_model(
+    uri: Location, *, encoder_weights: Location | None = None, trust_code: bool = False
+) -> Model:
     """Load a model without a study: from its folder, or by a URI that MLflow is set up to find."""
-    return Model(OpenModel(fspath(uri), encoder_weights=_path(encoder_weights)))
+    return Model(
+        OpenModel(fspath(uri), encoder_weights=_path(encoder_weights), trust_code=trust_code)
+    )
 
 
 def fit_bags(

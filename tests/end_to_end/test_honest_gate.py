@@ -162,7 +162,8 @@ def test_a_lost_database_does_not_crown_a_worse_model(tmp_path):
     printed = slidegate("run", study.folder).out
     assert "The champion was version 1" in " ".join(printed.split())
     assert (study.run().champion, study.run(training__seed=1).champion) == (None, None)
-    assert study.card.partition("## Earlier attempts")[2].count(": pass.") == 2
+    earlier = study.card.partition("## Earlier attempts")[2]
+    assert (earlier.count(": pass."), earlier.count(": a pass that waited for a reason.")) == (1, 1)
 
 
 @pytest.mark.parametrize("encoder", ["first", "second"])

@@ -12,6 +12,7 @@ from tests.support.studies import SLIDEGATE, champion_of
 
 # These need a server, or take minutes. The tests named run them.
 ELSEWHERE = {
+    "my-study": "tests/end_to_end/test_own_parts.py",
     "--wait": "tests/cluster/test_submit.py",
     "compare glioma --cluster": "tests/cluster/test_pipeline.py",
     "promote glioma --cluster": "tests/cluster/test_pipeline.py",

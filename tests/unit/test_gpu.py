@@ -7,7 +7,8 @@ import torch
 
 from slidegate.features.encoder import TileEncoder
 from slidegate.features.networks import timm_body
-from slidegate.features.recipes import PRESETS, PinnedEncoder
+from slidegate.features.presets import PRESETS
+from slidegate.features.recipes import PinnedEncoder
 from slidegate.training.examples import Examples, HeldBag
 from slidegate.training.loop import Trainer
 from tests.support import bags

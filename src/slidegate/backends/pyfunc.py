@@ -1,11 +1,12 @@
 """Wraps a packaged model as an MLflow pyfunc that carries this package's code."""
 
+import re
 import shutil
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,9 @@ import yaml
 
 import slidegate
 from slidegate.errors import InputError, SlidegateError
+from slidegate.inference.card import Card
 from slidegate.runtime.privacy import environment_kept
+from slidegate.study.schema import Study
 
 Saver = Callable[[Path, Path], None]
 """Writes the pyfunc of a packaged model's folder to a new one."""
@@ -26,7 +29,7 @@ _MODEL_NEEDS = [
     *["czifile", "h5py", "huggingface-hub", "imagecodecs", "mlflow", "numpy"],
     *["opencv-python-headless", "openslide-bin", "openslide-python", "pandas", "pillow"],
     *["pydantic", "pydicom", "python-calamine", "pyyaml", "safetensors", "scipy", "simplejpeg"],
-    *["tifffile", "timm", "torch", "torchvision", "transformers", "charset-normalizer"],
+    *["tifffile", "timm", "torch", "torchvision", "transformers", "charset-normalizer", "shapely"],
 ]
 
 
@@ -34,17 +37,34 @@ def save_slide_model(folder: Path, target: Path) -> None:
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
+    optional = [ColSpec("string", name, required=False) for name in ("context", "regions")]
     signature = ModelSignature(
-        Schema([ColSpec("string", "slide"), ColSpec("string", "context", required=False)]),
+        Schema([ColSpec("string", "slide"), *optional]),
         params=ParamSchema([ParamSpec("mpp", "double", 0.0)]),
     )
-    save_pyfunc(folder, target, Path(__file__).parent / "mlflow" / "slide_model.py", signature)
+    save_pyfunc(
+        folder,
+        target,
+        Path(__file__).parent / "mlflow" / "slide_model.py",
+        signature,
+        _libraries(folder),
+    )
 
 
-def save_pyfunc(folder: Path, target: Path, script: Path, signature: Any) -> None:
+def _libraries(folder: Path) -> list[str]:
+    """The installed distributions that a user's code in the model imports."""
+    modules = {name for code in Card.read(folder).carried_code for name in code.libraries}
+    known = packages_distributions() if modules else {}
+    return sorted({name for module in modules - {"slidegate"} for name in known.get(module, [])})
+
+
+def save_pyfunc(
+    folder: Path, target: Path, script: Path, signature: Any, libraries: Iterable[str] = ()
+) -> None:
     """`script` is what MLflow runs to load the model. It finds `folder` as the artifact "model"."""
     import mlflow
 
+    needs = list(dict.fromkeys([*_MODEL_NEEDS, *libraries]))
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*input example")  # It would hold a patient's slide.
         # A new folder, since a copy of a temporary one would be closed to other users too.
@@ -57,7 +77,7 @@ def save_pyfunc(folder: Path, target: Path, script: Path, signature: Any) -> Non
             artifacts={"model": str(copy)},
             code_paths=[str(Path(slidegate.__file__).parent)],
             signature=signature,
-            pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in _MODEL_NEEDS],
+            pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in needs],
         )
     # MLflow notes where the script and the folder came from, but loads its own copies.
     description = yaml.safe_load((target / "MLmodel").read_bytes())
@@ -68,6 +88,14 @@ def save_pyfunc(folder: Path, target: Path, script: Path, signature: Any) -> Non
 
 def packaged_in(pyfunc: Path) -> Path:
     return pyfunc / "artifacts" / _MODEL_FOLDER
+
+
+def is_registered_by(study: Study, uri: str) -> bool:
+    """Whether the URI names a version of the study's own model, whose code the study ran."""
+    return (
+        bool(re.fullmatch(rf"models:/{re.escape(study.name)}[/@]\w+", uri))
+        and not Path(uri).is_dir()
+    )
 
 
 def fetch_packaged(uri: str, scratch: Path) -> Path:

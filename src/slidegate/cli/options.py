@@ -24,3 +24,7 @@ KubeflowRun = Annotated[
     str | None, typer.Option("--run", help="A Kubeflow run. Default: the study's newest.")
 ]
 Wait = Annotated[bool, typer.Option("--wait", help="Follow the run on the cluster until it ends.")]
+TrustCode = Annotated[
+    bool,
+    typer.Option("--trust-code", help="Run the Python code that a model from elsewhere carries."),
+]

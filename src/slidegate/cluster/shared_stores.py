@@ -1,6 +1,6 @@
 """What the runs of one study share on a cluster's volume, and how they keep apart.
 
-    slidegate/studies/NAME/{features,trials,attempts,s3-cache,checksums.sqlite,runs/RUN}
+    slidegate/studies/NAME/{features,trials,attempts,split-history,s3-cache,runs/RUN,...}
 
 Trials are named after their inputs and never change once finished, so a link to them will do.
 A bag is named after its slide, and a later run replaces it if its own slide of that name differs.
@@ -27,6 +27,7 @@ def new_workspace(cluster: Cluster, study: str, run_id: str) -> Workspace:
     workspace = Workspace.at(cluster.home / "studies" / study / "runs" / run_id)
     _link(workspace.trials, workspace)
     _link(workspace.attempts, workspace)
+    _link(workspace.split_memory, workspace)
     _link(workspace.state / "s3-cache", workspace)
     return workspace
 

@@ -63,6 +63,8 @@ def prepare(
 ) -> tuple[Submission, dict[str, Path]]:
     """Check all that can be checked from here. Also returns the tables to send, by name."""
     _require_room(study, cluster)
+    if "encoder.weights" in study.search:
+        raise InputError("A search over `encoder.weights` cannot be submitted. Use ablations.")
     changes: dict[str, Any] = {
         "mlflow": cluster.mlflow.in_cluster,
         "remote": f"{cluster.s3.prefix}/dvc",
@@ -120,6 +122,8 @@ def _large_paths(study: Study) -> dict[str, str]:
     paths = {"encoder.weights": study.encoder.weights, "remote": study.remote}
     for name, cohort in study.cohorts.items():
         paths[f"cohorts.{name}.slides"] = cohort.slides
+        if cohort.regions:
+            paths[f"cohorts.{name}.regions.path"] = cohort.regions.path
         if cohort.features:
             paths[f"cohorts.{name}.features.path"] = cohort.features.path
             paths[f"cohorts.{name}.features.context"] = cohort.features.context
@@ -135,7 +139,7 @@ def _large_paths(study: Study) -> dict[str, str]:
 
 
 def _tables(study: Study) -> dict[str, Table]:
-    tables = {}
+    tables = {f"{key}.path": table for key, table in study.other_tables.items()}
     for name, cohort in study.cohorts.items():
         tables[f"cohorts.{name}.table.path"] = cohort.table
         for number, join in enumerate(cohort.join):

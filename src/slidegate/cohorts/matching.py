@@ -10,7 +10,12 @@ from typing import NamedTuple, Self
 import pandas as pd
 
 from slidegate.cohorts.ids import file_stem
-from slidegate.slides.formats import FEATURES_SUFFIX, PICTURE_SUFFIXES, why_unsupported
+from slidegate.slides.formats import (
+    FEATURES_SUFFIX,
+    PICTURE_SUFFIXES,
+    TORCH_SUFFIX,
+    why_unsupported,
+)
 from slidegate.study.cohort import PLACEHOLDER
 
 _GDC_UUID = re.compile(r"\.[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$", re.IGNORECASE)
@@ -60,7 +65,9 @@ class _FileName(NamedTuple):
         also means its export.
         """
         exported = self.is_unsupported and file.suffix not in PICTURE_SUFFIXES
-        any_format = file.suffix == FEATURES_SUFFIX or file.is_unsupported or exported
+        any_format = (
+            file.suffix in (FEATURES_SUFFIX, TORCH_SUFFIX) or file.is_unsupported or exported
+        )
         folders = zip(reversed(self.folders), reversed(file.folders), strict=False)
         return (
             all(ours == theirs for ours, theirs in folders)

@@ -1,5 +1,7 @@
 """Splits patients, or whole hospitals, so that each side has its share of every class."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 
@@ -11,19 +13,16 @@ from slidegate.study.learning import Split
 SPLIT_COLUMNS = ["fold", "patient_id", "part"]
 
 
-def split_patients(slides: pd.DataFrame, tasks: list[str], split: Split) -> pd.DataFrame:
-    """Return each patient's part (train, validation or test) in each fold.
+def split_patients(
+    slides: pd.DataFrame, tasks: list[str], split: Split, earlier: pd.DataFrame | None = None
+) -> pd.DataFrame:
+    """Return each patient's part (train, validation or test) in each fold, and their `unit`.
 
-    `slides` has `patient_id`, `hospital` and a column per task. Row order does not matter.
+    A unit is what stays together: the patient, or their hospital. Those in `earlier`, which has
+    `fold`, `unit` and `part`, keep their parts. `slides` has `patient_id`, `hospital` and a column
+    per task. Row order does not matter.
     """
-    labels = patient_labels(slides, tasks)
-    labels = labels[(labels != "").any(axis=1)]
-    slides = slides[slides["patient_id"].isin(labels.index)]
-    units = _hospitals(slides) if split.by == "hospital" else labels.index.to_series()
-    classes = pd.get_dummies(labels.where(labels != ""), dtype=float)
-    counts = classes.set_axis(range(1, classes.shape[1] + 1), axis=1).groupby(units).sum()
-    counts.insert(0, 0, units.value_counts())
-
+    units, counts = units_of(slides, tasks, split)
     needed = max(split.folds, 3) + (split.folds == 2) - (split.folds == 1 and not split.test)
     if len(counts) < needed:
         raise InputError(
@@ -32,21 +31,57 @@ def split_patients(slides: pd.DataFrame, tasks: list[str], split: Split) -> pd.D
         )
     if split.folds == 1:
         shares = {"train": 1 - split.validation - split.test, "validation": split.validation}
-        folds = [deal(counts, shares | ({"test": split.test} if split.test else {}), split.seed)]
-    else:
-        # With two folds, the other one alone has to fill both training and validation.
-        least = 2 if split.folds == 2 else 1
-        home = deal(counts, dict.fromkeys(map(str, range(split.folds)), 1.0), split.seed, least)
-        shares = {"train": 1 - split.validation - 1 / split.folds, "validation": split.validation}
-        folds = [
-            deal(counts[home != str(fold)], shares, split.seed + fold + 1)
-            for fold in range(split.folds)
-        ]
+        shares |= {"test": split.test} if split.test else {}
+        return as_table(units, [deal(counts, shares, split.seed, placed=parts_in(earlier, 0))])
+
+    tested = {
+        unit: str(fold)
+        for fold in range(split.folds)
+        for unit, part in parts_in(earlier, fold).items()
+        if part == "test"
+    }
+    # With two folds, the other one alone has to fill both training and validation.
+    least, equal = 2 if split.folds == 2 else 1, dict.fromkeys(map(str, range(split.folds)), 1.0)
+    home = deal(counts, equal, split.seed, least, placed=tested)
+    shares = {"train": 1 - split.validation - 1 / split.folds, "validation": split.validation}
+    folds = [
+        deal(
+            counts[home != str(fold)], shares, split.seed + fold + 1, placed=parts_in(earlier, fold)
+        )
+        for fold in range(split.folds)
+    ]
+    return as_table(units, folds)
+
+
+def units_of(
+    slides: pd.DataFrame, tasks: list[str], split: Split
+) -> tuple[pd.Series, pd.DataFrame]:
+    """Return the unit of each patient who has a label, and the counts that `deal` takes."""
+    labels = patient_labels(slides, tasks)
+    labels = labels[(labels != "").any(axis=1)]
+    slides = slides[slides["patient_id"].isin(labels.index)]
+    units = _hospitals(slides) if split.by == "hospital" else labels.index.to_series()
+    classes = pd.get_dummies(labels.where(labels != ""), dtype=float)
+    counts = classes.set_axis(range(1, classes.shape[1] + 1), axis=1).groupby(units).sum()
+    counts.insert(0, 0, units.value_counts())
+    return units, counts
+
+
+def parts_in(earlier: pd.DataFrame | None, fold: int) -> dict[str, str]:
+    """Return each unit's part in one fold."""
+    if earlier is None:
+        return {}
+    rows = earlier[earlier["fold"].astype(int) == fold]
+    return dict(zip(rows["unit"], rows["part"], strict=True))
+
+
+def as_table(units: pd.Series, folds: list[pd.Series]) -> pd.DataFrame:
+    """Each fold has the parts by unit. A unit that it lacks is in its test set."""
     tables = [
-        pd.DataFrame({"fold": fold, "part": units.map(parts).fillna("test")})
+        pd.DataFrame({"fold": fold, "part": units.map(parts).fillna("test"), "unit": units})
         for fold, parts in enumerate(folds)
     ]
-    return pd.concat(tables).rename_axis("patient_id").reset_index()[SPLIT_COLUMNS]
+    return pd.concat(tables).rename_axis("patient_id").reset_index()[[*SPLIT_COLUMNS, "unit"]]
 
 
 def _hospitals(slides: pd.DataFrame) -> pd.Series:
@@ -61,11 +96,17 @@ def _hospitals(slides: pd.DataFrame) -> pd.Series:
     return by_patient.first()
 
 
-def deal(counts: pd.DataFrame, shares: dict[str, float], seed: int, least: int = 1) -> pd.Series:
+def deal(
+    counts: pd.DataFrame,
+    shares: dict[str, float],
+    seed: int,
+    least: int = 1,
+    placed: Mapping[str, str] | None = None,
+) -> pd.Series:
     """Give each unit to the part whose class counts it brings closest to their targets.
 
     `counts` has a row per unit: its patients, then its patients in each class.
-    Each part gets `least` units or more.
+    Units that are `placed` keep their part. Of the others, each part gets enough to have `least`.
     """
     sizes = counts.to_numpy(dtype=float)
     totals = sizes.sum(axis=0).clip(min=1)
@@ -75,11 +116,16 @@ def deal(counts: pd.DataFrame, shares: dict[str, float], seed: int, least: int =
     order = np.lexsort([luck, -(sizes / totals).max(axis=1) * (1 + luck * (sizes[:, 0] > 1))])
 
     held, owed = np.zeros_like(targets), np.full(len(shares), least)
-    parts = np.empty(len(sizes), dtype=int)
+    parts = pd.Index(list(shares)).get_indexer(
+        counts.index.map(lambda u: (placed or {}).get(u, ""))
+    )
+    np.add.at(held, parts[parts >= 0], sizes[parts >= 0])
+    owed = (owed - np.bincount(parts[parts >= 0], minlength=len(shares))).clip(min=0)
+    order = order[parts[order] < 0]
     for dealt, unit in enumerate(order):
         # The growth of each part's chi-square distance from its targets.
         cost = (sizes[unit] * (2 * held + sizes[unit]) / targets).sum(axis=1)
-        if len(sizes) - dealt <= owed.sum():
+        if len(order) - dealt <= owed.sum():
             cost[owed == 0] = np.inf
         parts[unit] = cost.argmin()
         owed[parts[unit]] = max(owed[parts[unit]] - 1, 0)

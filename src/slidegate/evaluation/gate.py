@@ -35,7 +35,7 @@ def judge(
 
     `seen` marks those of patients whom the candidate knows. An `obstacle` is why there can be no
     comparison with the champion, and `doubts` are other reasons against the evidence. `attempts`
-    says for each cohort which attempt this is, and `strata` names the columns that could be shortcuts.
+    says for each cohort which attempt this is. `strata` names the columns that could be shortcuts.
     """
     slides = _with_checked_predictions(slides, decider)
     names = dict.fromkeys([*sorted(set(slides["cohort"])), *(rule.cohort for rule in rules)])
@@ -77,7 +77,7 @@ def judge(
         results += filter(None, duels)
         if not any(duels):
             obstacle = (
-                f"Version {champion.version} answers no rule's task, so the two cannot be compared. "
+                f"Version {champion.version} answers no rule's task, so it cannot be compared. "
                 "If a task was renamed, give it its old name, or use `promote --force`."
             )
         notes += [

@@ -16,6 +16,7 @@ from slidegate.features.encoder import TileEncoder
 from slidegate.runtime.threads import read_ahead
 from slidegate.slides.grid import Survey, TilePlan, plan_tiles, survey_slide
 from slidegate.slides.opening import open_slide
+from slidegate.slides.outline_choice import OutlineFile
 from slidegate.slides.pictures import plain_picture, qc_picture
 from slidegate.slides.problems import SlideProblem
 from slidegate.slides.reading import TileGroup, read_tiles
@@ -36,10 +37,13 @@ class SlideInput:
     """Gives a local path for as long as the slide is being read."""
     mpp: float | None = None
     views: int = 1
+    outline: OutlineFile | None = None
 
     @classmethod
-    def at(cls, path: Path, mpp: float | None = None) -> "SlideInput":
-        return cls(lambda: nullcontext(path), mpp)
+    def at(
+        cls, path: Path, mpp: float | None = None, outline: OutlineFile | None = None
+    ) -> "SlideInput":
+        return cls(lambda: nullcontext(path), mpp, outline=outline)
 
 
 @dataclass
@@ -107,7 +111,7 @@ def _decode(
     with source.locate() as path:
         try:
             with open_slide(path, source.mpp) as slide:
-                outcome.survey = survey_slide(slide, tiles)
+                outcome.survey = survey_slide(slide, tiles, source.outline)
                 outcome.attributes |= {"mpp": slide.mpp, "mpp_source": slide.mpp_source}
                 outcome.attributes |= vars(outcome.survey.loss)
                 outcome.plan = plan_tiles(slide, tiles, outcome.survey)

@@ -22,21 +22,23 @@ class TileEncoder:
 
     def __init__(self, pinned: PinnedEncoder, weights: Path, *, size: int, exact: bool) -> None:
         self.device = best_device()
-        self.batch_size = max(_BATCH_PIXELS[self.device.type] // size**2, 1)
+        self.batch_size = max(
+            _BATCH_PIXELS[self.device.type] // (pinned.recipe.input_size or size) ** 2, 1
+        )
         self.dtype = torch.float32 if exact else _fast_dtype(self.device)
         network = TileNetwork(pinned.recipe, weights)
         # Weights in 16 bits suit convolutions. Transformers need their sums in 32.
-        convolutional = fold_batch_norms(network)
+        convolutional = not pinned.recipe.code and fold_batch_norms(network)
         self._storage = self.dtype if convolutional else torch.float32
         self._network = network.to(self.device, self._storage, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if self.device.type == "cuda" and not exact:
+        if self.device.type == "cuda" and convolutional and not exact:
             fuse_for_cudnn(network)
         mean, std = (
             torch.tensor(v, device=self.device) for v in (pinned.recipe.mean, pinned.recipe.std)
         )
         self._scale, self._shift = 1 / (255 * std), -mean / std
         try:
-            self(np.zeros((1, size, size, 3), np.uint8))
+            self.width: int = self(np.zeros((1, size, size, 3), np.uint8)).shape[-1]
         except (AssertionError, ValueError) as error:
             raise InputError(f"{pinned.name} takes no {size} px tiles: {error}") from error
 

@@ -1,15 +1,15 @@
-"""Reads the feature files of CLAM, TRIDENT, STAMP and the M3C2 authors' code as bags."""
+"""Reads the feature files of CLAM, TRIDENT, STAMP, slide2vec and the M3C2 authors' code as bags."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from slidegate.errors import InputError
-from slidegate.slides.formats import check_supported
+from slidegate.features.feature_files import UNITS, FeatureFile, open_features
+from slidegate.features.presets import usual_name
 from slidegate.slides.problems import SlideProblem
 from slidegate.slides.sampling import spread_evenly
 from slidegate.slides.units import Integers
@@ -18,9 +18,6 @@ from slidegate.study.base import Section
 IMPORT_VERSION = 2
 """Part of an imported bag's key. Raise it when a change alters which bag a file gives."""
 
-# Each tool's name for its features, and the unit of its coordinates.
-_UNITS = {"features": "level-0 pixels", "feats": "micrometres", "Res_feature": "unstated"}
-_COORDS = ("coords", "patches_coor")
 _MICRONS_AT_1X = 10.0
 
 
@@ -31,16 +28,25 @@ class Provenance(Section):
     tile_um: float | None = None
     width: int | None = None
     context: bool = False
+    per_slide: bool | None = None
+    """Whether a file holds one vector for its whole slide."""
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether it says enough to notice features that were made in another way."""
+        return bool(self.encoder and (self.tile_um or self.per_slide))
 
     def agrees_with(self, other: "Provenance") -> bool:
         """Return whether all that both state is the same. Tile sizes may differ as scanners do."""
-        names = [name.casefold() for name in (self.encoder, other.encoder) if name]
+        names = [usual_name(name) for name in (self.encoder, other.encoder) if name]
         sizes = [size for size in (self.tile_um, other.tile_um) if size]
         widths = {width for width in (self.width, other.width) if width}
         same_scale = not sizes or max(sizes) <= 1.05 * min(sizes)
-        return (
-            len(set(names)) < 2 and same_scale and len(widths) < 2 and self.context == other.context
-        )
+        same_kind = self.context == other.context and {self.per_slide, other.per_slide} != {
+            True,
+            False,
+        }
+        return len(set(names)) < 2 and same_scale and len(widths) < 2 and same_kind
 
     def filled_from(self, other: "Provenance") -> "Provenance":
         """Return a copy that takes from `other` whatever this one does not state."""
@@ -49,6 +55,7 @@ class Provenance(Section):
     def __str__(self) -> str:
         size = f" on {self.tile_um:g} µm tiles" if self.tile_um else ""
         width = f", {self.width} values" if self.width else ""
+        width += " for each slide" * bool(self.per_slide)
         context = ", with a second magnification" if self.context else ""
         return f"{self.encoder or 'an unnamed encoder'}{size}{width}{context}"
 
@@ -77,7 +84,7 @@ def import_features(path: Path, context: Path | None = None) -> Imported:
     """Read a slide's file and, for the authors' layout, its file at the lower magnification."""
     features, coords, provenance, unit = _read(path)
     low = _read(context)[0] if context else None
-    from_authors = unit == _UNITS["Res_feature"]
+    from_authors = unit == UNITS["Res_feature"]
     if low is not None and not (from_authors and low.shape == features.shape):
         raise SlideProblem(
             "unreadable",
@@ -103,51 +110,58 @@ def require_alike(stated: Provenance, found: Provenance, where: str, against: st
     return stated.filled_from(found)
 
 
+def provenance_of(path: Path) -> Provenance:
+    """Return how a file was made, or raise its `SlideProblem`. Of HDF5, only the header is read."""
+    with open_features(path) as file:
+        return _provenance(file, path)
+
+
 def _read(path: Path) -> tuple[NDArray[np.float16], NDArray[Any] | None, Provenance, str]:
-    check_supported(path)
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            name = next((name for name in _UNITS if name in file), None)
-            if name is None:
-                raise SlideProblem(
-                    "unreadable",
-                    f"{path.name} holds no features, only {', '.join(file)}. For CLAM, give the "
-                    "folder h5_files, not patches.",
-                )
-            values = file[name][()]
-            places = next((file[name] for name in _COORDS if name in file), None)
-            coords = None if places is None else places[()]
-            stated = {**file.attrs, **file[name].attrs, **({} if places is None else places.attrs)}
-    except OSError as error:
-        raise SlideProblem("unreadable", f"{path.name} is not a whole HDF5 file.") from error
-    if not values.size:
-        raise SlideProblem("no_tissue", f"{path.name} holds no tiles.")
-    values = values[0] if values.ndim == 3 and len(values) == 1 else values
-    with np.errstate(over="ignore"):
-        features = values.astype(np.float16)
-    if features.ndim != 2 or not np.isfinite(features).all():
-        problem = f"{path.name} does not hold a row of finite float16 values for each tile."
+    with open_features(path) as file:
+        provenance = _provenance(file, path)
+        with np.errstate(over="ignore"):
+            features = np.asarray(file.values).astype(np.float16).reshape(-1, file.values.shape[-1])
+        coords = np.asarray(file.coords).reshape(-1, 2) if _has_places(file) else None
+    if not np.isfinite(features).all():
+        problem = f"{path.name} holds values that are not finite, or too large for float16."
         raise SlideProblem("unreadable", problem)
-    if coords is not None:
-        coords = _one_for_each_tile(coords, len(features), path)
-    unit = _UNITS[name]
-    encoder = stated.get("encoder", stated.get("extractor"))
-    provenance = Provenance(encoder=encoder, tile_um=_tile_um(stated), width=features.shape[1])
-    return features, coords, provenance, unit
+    return features, coords, provenance, file.unit
 
 
-def _one_for_each_tile(coords: NDArray[Any], tiles: int, path: Path) -> NDArray[Any] | None:
-    """Return an x and y for each tile, or None if the file holds something else, such as names."""
-    coords = coords[0] if coords.ndim == 3 and len(coords) == 1 else coords
-    if coords.ndim != 2 or not np.issubdtype(coords.dtype, np.number):
-        return None
-    if len(coords) != tiles:
+def _provenance(file: FeatureFile, path: Path) -> Provenance:
+    if not file.values.size:
+        raise SlideProblem("no_tissue", f"{path.name} holds no tiles.")
+    shape = _shape(file.values)
+    if len(shape) not in (1, 2) or file.values.dtype.kind not in "fiu":
+        problem = (
+            f"{path.name} holds {shape} {file.values.dtype}, not a row of numbers for each tile."
+        )
+        raise SlideProblem("unreadable", problem)
+    if _has_places(file) and (places := _shape(file.coords)[0]) != shape[0]:
         raise SlideProblem(
             "unreadable",
-            f"{path.name} holds features for {tiles:,} tiles and coordinates for {len(coords):,}, "
+            f"{path.name} holds features for {shape[0]:,} tiles and coordinates for {places:,}, "
             "so it was written in part or mixed up. Extract its features again.",
         )
-    return coords if coords.shape[1] == 2 else None
+    stated = file.stated
+    return Provenance(
+        encoder=stated.get("encoder", stated.get("extractor")),
+        tile_um=_tile_um(stated),
+        width=shape[-1],
+        per_slide=len(shape) == 1 or stated.get("feat_type") == "slide",
+    )
+
+
+def _shape(array: Any) -> tuple[int, ...]:
+    """Some tools keep a batch of one around their tiles."""
+    return tuple(array.shape[1:] if len(array.shape) == 3 and array.shape[0] == 1 else array.shape)
+
+
+def _has_places(file: FeatureFile) -> bool:
+    """Whether it has an x and y for each tile. A slide's one vector keeps those of its tiles."""
+    is_bag = len(_shape(file.values)) == 2 and file.stated.get("feat_type") != "slide"
+    are_numbers = file.coords is not None and file.coords.dtype.kind in "fiu"
+    return is_bag and are_numbers and _shape(file.coords)[1:] == (2,)
 
 
 def _tile_um(stated: dict[str, Any]) -> float | None:

@@ -4,28 +4,21 @@ Presets resolve without importing torch, so that a run with nothing to embed sta
 """
 
 import json
+import re
 from collections.abc import Callable
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from slidegate.errors import InputError, NotCachedError, SlidegateError, suggest
+from slidegate.errors import InputError, NotCachedError, SlidegateError
+from slidegate.features.presets import PRESETS, Recipe, usual_name
 from slidegate.runtime.files import file_digest
 from slidegate.study.base import Section
+from slidegate.study.learning import Encoder
+from slidegate.study.user_code import Code
 
-Triple = tuple[float, float, float]
-
-
-class Recipe(Section):
-    repository: str
-    """On the Hugging Face hub."""
-    architecture: str
-    library: Literal["timm", "transformers"] = "timm"
-    arguments: dict[str, Any] = {}
-    mean: Triple = (0.485, 0.456, 0.406)
-    std: Triple = (0.229, 0.224, 0.225)
-    pooling: Literal["native", "third_stage", "token_and_mean"] = "native"
-    shareable: bool = False
-    """Whether a registered model may carry the weights."""
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+_POOLINGS = {"class": "token", "mean": "mean", "class_and_mean": "token_and_mean"}
 
 
 class PinnedEncoder(Section):
@@ -34,86 +27,72 @@ class PinnedEncoder(Section):
     weights_sha256: str
 
 
-PRESETS = {
-    "resnet50": Recipe(
-        repository="timm/resnet50.tv_in1k",
-        architecture="resnet50",
-        pooling="third_stage",
-        shareable=True,
-    ),
-    "resnet18": Recipe(repository="timm/resnet18.a1_in1k", architecture="resnet18", shareable=True),
-    "efficientnet_b0": Recipe(
-        repository="timm/efficientnet_b0.ra_in1k", architecture="efficientnet_b0", shareable=True
-    ),
-    "uni": Recipe(
-        repository="MahmoodLab/UNI",
-        architecture="vit_large_patch16_224",
-        arguments={"init_values": 1e-5, "dynamic_img_size": True},
-    ),
-    "virchow2": Recipe(
-        repository="paige-ai/Virchow2",
-        architecture="vit_huge_patch14_224",
-        arguments={
-            "init_values": 1e-5,
-            "reg_tokens": 4,
-            "mlp_ratio": 5.3375,
-            "mlp_layer": "SwiGLUPacked",
-            "act_layer": "silu",
-            "global_pool": "",
-            "dynamic_img_size": True,
-        },
-        pooling="token_and_mean",
-    ),
-    "h-optimus-0": Recipe(
-        repository="bioptimus/H-optimus-0",
-        architecture="vit_giant_patch14_reg4_dinov2",
-        arguments={"init_values": 1e-5, "img_size": 224},
-        mean=(0.707223, 0.578729, 0.703617),
-        std=(0.211883, 0.230117, 0.177517),
-    ),
-}
-_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
-
-
 def pin_encoder(
-    name: str,
+    encoder: Encoder | str,
     weights: Path | None = None,
     *,
+    code: Code | None = None,
     digest: Callable[[Path, str], str] = file_digest,
     download: bool = True,
 ) -> tuple[PinnedEncoder, Path]:
-    """Resolve a name and find its weights, which are downloaded once."""
-    recipe = _recipe_of(name, download)
-    if weights is None:
-        weights = _hub_file(recipe.repository, *_WEIGHT_FILES, download=download)
-    elif not weights.is_file():
+    """Resolve an encoder and find its weights, which are downloaded once. `code` is a user's."""
+    encoder = Encoder.model_validate(encoder)
+    if weights and not weights.is_file():
         raise InputError(f"encoder.weights: there is no file {weights}.")
-    return PinnedEncoder(
-        name=name, recipe=recipe, weights_sha256=digest(weights, "sha256")
-    ), weights
+    if code:
+        recipe = Recipe(repository="", architecture=code.name, library="own", code=code)
+    else:
+        recipe = _recipe_of(encoder.name, download)
+    if recipe.library == "transformers" and not recipe.arguments:
+        recipe = recipe.model_copy(update={"arguments": _config(recipe, weights, download)})
+    weights = weights or published_weights(recipe, download=download)
+    stated = encoder.model_dump(include={"mean", "std", "input_size"}, exclude_none=True)
+    stated["arguments"] = recipe.arguments | encoder.arguments
+    stated |= {"pooling": _POOLINGS[encoder.pooling]} if encoder.pooling else {}
+    pinned = PinnedEncoder(
+        name=encoder.name,
+        recipe=recipe.model_copy(update=stated),
+        weights_sha256=digest(weights, "sha256"),
+    )
+    return pinned, weights
 
 
-def published_weights(recipe: Recipe) -> Path:
-    return _hub_file(recipe.repository, *_WEIGHT_FILES)
+def published_weights(recipe: Recipe, *, download: bool = True) -> Path:
+    if not recipe.repository:
+        raise InputError(
+            f"The encoder {recipe.architecture} needs its weights as a file, so that they cannot "
+            "change unseen. Give its saved state dict as `encoder.weights`."
+        )
+    return _hub_file(recipe.repository, *_WEIGHT_FILES, download=download)
+
+
+def _config(recipe: Recipe, weights: Path | None, download: bool) -> dict[str, Any]:
+    """A downloaded folder has it beside the weights."""
+    path = weights.with_name("config.json") if weights else None
+    if path is None or not path.is_file():
+        path = _hub_file(recipe.repository, "config.json", download=download)
+    config = json.loads(path.read_bytes())
+    return {key: value for key, value in config.items() if key not in {"auto_map", "model_type"}}
 
 
 def _recipe_of(name: str, download: bool = True) -> Recipe:
+    # A foundation model needs its preset's settings, by whichever name it is asked for.
+    if preset := PRESETS.get(usual_name(name)):
+        return preset
     repository = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
-    for preset_name, preset in PRESETS.items():
-        # A foundation model needs its preset's settings, by whichever name it is asked for.
-        by_repository = not preset.shareable and repository.lower() == preset.repository.lower()
-        if name.lower() == preset_name or by_repository:
-            return preset
     if "/" not in repository:
         return _timm_recipe(name)
     config = json.loads(_hub_file(repository, "config.json", download=download).read_bytes())
     if "architecture" in config:
         pooling = {"global_pool": config["global_pool"]} if config.get("global_pool") else {}
         published = config.get("pretrained_cfg", config)
+        # Its position embedding has that size, whatever the architecture's default is.
+        size = published["input_size"][-1] if published.get("fixed_input_size") else None
         return Recipe(
             repository=repository,
             architecture=config["architecture"],
-            arguments=pooling | config.get("model_args", {}),
+            arguments=pooling | ({"img_size": size} if size else {}) | config.get("model_args", {}),
+            input_size=config.get("model_args", {}).get("img_size", size),
             mean=published["mean"],
             std=published["std"],
             shareable=repository.startswith("timm/"),
@@ -128,6 +107,7 @@ def _recipe_of(name: str, download: bool = True) -> Recipe:
         library="transformers",
         architecture=config["model_type"],
         arguments=config,
+        input_size=config.get("image_size") if config["model_type"] in {"vit", "deit"} else None,
         mean=processor["image_mean"],
         std=processor["image_std"],
     )
@@ -138,7 +118,14 @@ def _timm_recipe(name: str) -> Recipe:
 
     known = timm.list_pretrained()
     if name not in known and not timm.models.is_model_pretrained(name):
-        raise InputError(f"There is no encoder '{name}'. {suggest(name, [*PRESETS, *known])}")
+        # A name with another number is another model, as uni2 is to uni.
+        alike = [n for n in (*PRESETS, *known) if _numbers(n) == _numbers(name)]
+        hint = (
+            f"Did you mean '{near[0]}'? "
+            if (near := get_close_matches(name.lower(), alike, 1))
+            else ""
+        )
+        raise InputError(f"There is no encoder '{name}'. {hint}Built in are {', '.join(PRESETS)}.")
     published = timm.models.get_pretrained_cfg(name)
     architecture = name.split(".")[0]
     repository = published.hf_hub_id or "timm/"
@@ -149,6 +136,10 @@ def _timm_recipe(name: str) -> Recipe:
         std=published.std,
         shareable=repository.startswith("timm/"),
     )
+
+
+def _numbers(name: str) -> list[str]:
+    return re.findall(r"\d+", name)
 
 
 def _hub_file(repository: str, *names: str, download: bool = True) -> Path:

@@ -4,6 +4,8 @@ import math
 from pathlib import Path
 from typing import Self
 
+from pydantic import model_validator
+
 from slidegate.errors import InputError
 from slidegate.features.recipes import PinnedEncoder
 from slidegate.study.base import Section
@@ -30,6 +32,13 @@ class TissueCard(Section):
         if not (folder / TISSUE_CARD_FILE).is_file():
             raise InputError(f"{folder} does not hold a tissue classifier.")
         return cls.model_validate_json((folder / TISSUE_CARD_FILE).read_bytes())
+
+    @model_validator(mode="after")
+    def _carries_no_code(self) -> Self:
+        """Classifiers come from other labs too, and are run without being trusted."""
+        if self.network.recipe.code:
+            raise ValueError("a tissue classifier cannot carry code")
+        return self
 
     def require_suited(self, tiles: Tiles) -> None:
         """Refuse tiles of another size or scale than the classifier was trained on."""

@@ -1,12 +1,13 @@
 """What a packaged model says about itself."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
 from pydantic import ValidationError
 
-from slidegate.errors import InputError
+from slidegate.errors import InputError, listing
 from slidegate.evaluation.predictions import Decider
 from slidegate.features.imports import Provenance
 from slidegate.features.recipes import published_weights
@@ -14,8 +15,11 @@ from slidegate.features.store import Extraction, Weights
 from slidegate.features.tissue import TISSUE_FILE
 from slidegate.inference.fingerprints import Fingerprints
 from slidegate.runtime.files import file_digest
+from slidegate.slides.outline_choice import OutlineFile
 from slidegate.study.base import Section, problems_of
+from slidegate.study.cohort import RegionChoice
 from slidegate.study.learning import Model
+from slidegate.study.user_code import Code
 
 FORMAT_VERSION = 2
 """Raise it when the release before could no longer use a model's folder. All older ones open."""
@@ -34,6 +38,10 @@ class Card(Section):
     imported_limit: int | None = None
     """The most tiles that it reads of a feature file."""
     model: Model
+    code: Code | None = None
+    """The source of a user's own model."""
+    regions: RegionChoice | None = None
+    """Which outlines its training slides were cut to, if any."""
     features: int
     context: bool
     members: list[str]
@@ -43,6 +51,28 @@ class Card(Section):
     seen: Fingerprints
     familiar_distances: dict[int, float]
     """By percentile: how far internal slides lie from the training data. The limit is 1."""
+
+    @property
+    def carried_code(self) -> list[Code]:
+        """All that it would run of a user's: its model, and its encoder."""
+        encoder = self.extraction.encoder.recipe.code if self.extraction else None
+        return list(filter(None, [self.code, encoder]))
+
+    def outline(self, path: Path | None) -> OutlineFile | None:
+        """Return how a new slide is cut by its file of outlines: as the training slides were."""
+        if path:
+            return OutlineFile(path, self.regions or RegionChoice(), file_digest(path))
+        is_needed = self.regions and self.regions.missing == "skip"
+        return OutlineFile(None, RegionChoice()) if is_needed else None
+
+    def require_trusted(self, known: Iterable[Code] = ()) -> None:
+        """Refuse a model from elsewhere that carries code, other than this `known` code."""
+        if names := [code.name for code in self.carried_code if code not in list(known)]:
+            raise InputError(
+                f"This model carries Python code ({listing(names)}), which could do anything on "
+                f"this machine. Read it under `code` in its {CARD_FILE}. If you trust it, give "
+                "--trust-code, or `trust_code=True` in Python."
+            )
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from slidegate.features.bags import Bag, tile_rows
@@ -21,7 +22,7 @@ from slidegate.models.layers import SelfAttention
 from slidegate.slides.maps import Kind, TileMap
 from slidegate.slides.units import Integers
 
-_CHUNK = 512
+_CHUNK, _LARGEST_BAG = 512, 2500
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,29 @@ def tile_maps(members: Sequence[Classifier], bag: Bag, classes: Mapping[str, str
 
     The members' parameters must not ask for gradients.
     """
-    found = [_shares(one, bag, classes) or _alone(one, bag, classes) for one in members]
+    found = [_maps(member, bag, classes) for member in members]
     return [
         replace(same[0], values=np.mean([tile_map.values for tile_map in same], axis=0))
         for same in zip(*found, strict=True)
     ]
+
+
+def _maps(model: Classifier, bag: Bag, classes: Mapping[str, str]) -> list[TileMap]:
+    if model.blueprint.code:  # Nothing is known of how a user's model pools.
+        return _alone(model, bag, classes) + _attention(model, bag)
+    return _shares(model, bag, classes) or _alone(model, bag, classes)
+
+
+def _attention(model: Classifier, bag: Bag) -> list[TileMap]:
+    """Map the model's own weights. A large bag goes in parts, each spread over the whole slide."""
+    count = len(bag.features)
+    parts = -(-count // _LARGEST_BAG)
+    layers: dict[str, NDArray[np.float32]] = {}
+    for rows in (np.arange(start, count, parts) for start in range(parts)):
+        output = model(Batch.of([bag_rows(bag, rows)]).to(model.tile_scale.mean.device))
+        for name, weights in output.attention.items():
+            layers.setdefault(name, np.zeros(count, np.float32))[rows] = len(rows) * weights.cpu()
+    return [TileMap(name, "attention", values) for name, values in layers.items()]
 
 
 def _shares(model: Classifier, bag: Bag, classes: Mapping[str, str]) -> list[TileMap]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from slidegate.inference.card import Card
 from slidegate.inference.results import Row, failed
 from slidegate.inference.worker import Crashed, Worker
+from slidegate.slides.outline_choice import OutlineFile
 
 if TYPE_CHECKING:
     from slidegate.inference.predictor import Examined, Predictor
@@ -23,6 +24,7 @@ class Request:
     """An imported slide's features at the lower magnification."""
     report: Callable[["Examined"], None] | None = None
     """Is given the slide's maps, in the model's process. Without it, none are computed."""
+    outline: OutlineFile | None = None
 
 
 class IsolatedModel:
@@ -71,7 +73,11 @@ def _load(folder: Path, encoder_weights: Path | None) -> None:
 
 def _row(folder: Path, encoder_weights: Path | None, request: Request) -> Row:
     examined = _predictor(folder, encoder_weights).examine(
-        request.path, mpp=request.mpp, context=request.context, maps=request.report is not None
+        request.path,
+        mpp=request.mpp,
+        context=request.context,
+        outline=request.outline,
+        maps=request.report is not None,
     )
     if request.report:
         request.report(examined)

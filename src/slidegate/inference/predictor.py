@@ -25,6 +25,7 @@ from slidegate.models.classifier import Classifier
 from slidegate.models.interface import Blueprint
 from slidegate.runtime.hardware import best_device
 from slidegate.slides.maps import SlideMaps
+from slidegate.slides.outline_choice import OutlineFile
 from slidegate.slides.problems import SlideProblem
 from slidegate.training.examples import BagSource, Examples, HeldBag
 from slidegate.training.scoring import probabilities_of
@@ -55,6 +56,7 @@ class Predictor:
             settings=card.model,
             features=card.features,
             context=card.context,
+            code=card.code,
         )
         self._members = [
             Classifier.load(blueprint, folder / member).to(best_device()).requires_grad_(False)
@@ -90,6 +92,7 @@ class Predictor:
         *,
         mpp: float | None = None,
         context: Path | None = None,
+        outline: OutlineFile | None = None,
         maps: bool = False,
     ) -> Examined:
         """Score a slide or, if the model was trained on imported features, a feature file.
@@ -107,7 +110,7 @@ class Predictor:
             in_bag[found.rows_within(self.card.imported_limit)] = True
             places = imported_places(found, mpp) if maps else None
             return self._examine(found.arrays | {"in_bag": in_bag}, places)
-        (embedded,) = self._extractor.embed([SlideInput.at(path, mpp)], whole=maps)
+        (embedded,) = self._extractor.embed([SlideInput.at(path, mpp, outline)], whole=maps)
         loss = vars(embedded.survey.loss) if embedded.survey else {}
         if problem := embedded.problem:
             return Examined(failed(problem.status, problem.message) | loss, embedded)

@@ -28,7 +28,7 @@ class TableModel:
         self._model.load()
 
     def predict(self, table: pd.DataFrame, mpp: float | None = None) -> pd.DataFrame:
-        """Score the files in the column `slide`, with their `context` files if there are any."""
+        """Score the files in the column `slide`, with any `context` and `regions` files."""
         serving, root = _SERVING_VARIABLE in os.environ, os.environ.get(ROOT_VARIABLE)
         # Required in a notebook too: a model cannot tell a notebook from somebody's web server.
         if not root:
@@ -42,10 +42,14 @@ class TableModel:
                 raise InputError(f"{name!r} is not a path.")
             return _under(Path(root).expanduser(), name)
 
-        requests = [
-            Request(locate(slide), mpp, None if pd.isna(context) else locate(context))
-            for slide, context in table.reindex(columns=["slide", "context"]).to_numpy()
-        ]
+        def request(slide: object, *others: object) -> Request:
+            context, regions = (None if pd.isna(name) else locate(name) for name in others)
+            if regions and not regions.is_file():
+                raise InputError(f"There is no file of outlines {others[1]!r}.")
+            return Request(locate(slide), mpp, context, outline=self._model.card.outline(regions))
+
+        columns = ["slide", "context", "regions"]
+        requests = [request(*row) for row in table.reindex(columns=columns).to_numpy()]
         ids, rows = map(slide_id_of, table["slide"]), map(self._model.row, requests)
         answer = slide_table(self._model.card.decider, ids, rows).set_axis(table.index)
         # JSON has no NaN.

@@ -25,3 +25,9 @@ MODELS = {
 }
 SHARED_SOURCES = ("batch.py", "classifier.py", "interface.py", "layers.py")
 """Every model depends on these."""
+_USERS = BuiltIn("users:UsersModel", ("users.py",))
+
+
+def entry_of(name: str) -> BuiltIn:
+    """Any other name is that of a user's class, which one adapter runs."""
+    return MODELS.get(name, _USERS)

@@ -11,12 +11,18 @@ import torch
 from torch import Tensor, nn
 
 from slidegate.models.batch import Batch
-from slidegate.models.catalogue import MODELS
+from slidegate.models.catalogue import entry_of
 from slidegate.models.interface import BagModel, Blueprint, Output, Targets
 from slidegate.models.layers import PerTask
 
 # A feature that hardly varies in training must not be blown up at another hospital.
 _LEAST_RELATIVE_DEVIATION = 0.05
+
+
+def as_bytes(module: nn.Module) -> bytes:
+    """Return the weights as a safetensors file, which takes no tensors that share their memory."""
+    state = module.state_dict()
+    return safetensors.torch.save({name: t.contiguous().clone() for name, t in state.items()})
 
 
 class Standardiser(nn.Module):
@@ -73,7 +79,7 @@ class Classifier(nn.Module):
         self.tile_scale = Standardiser(blueprint.features)
         self.context_scale = Standardiser(blueprint.features)
         self.feature_dropout = nn.Dropout(feature_dropout)
-        build = resolve_name(f"slidegate.models.{MODELS[blueprint.settings.name].class_path}")
+        build = resolve_name(f"slidegate.models.{entry_of(blueprint.settings.name).class_path}")
         self.model: BagModel = build(blueprint)
         self.calibration = PerTask({t: Calibration(len(c)) for t, c in blueprint.classes.items()})
 
@@ -84,7 +90,7 @@ class Classifier(nn.Module):
         return classifier.eval()
 
     def save(self, path: Path) -> None:
-        path.write_bytes(safetensors.torch.save(self.state_dict()))
+        path.write_bytes(as_bytes(self))
 
     def thresholds(self) -> dict[str, list[float]]:
         tasks = self.calibration.tasks

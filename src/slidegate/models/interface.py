@@ -8,6 +8,7 @@ from slidegate.models.batch import Batch
 from slidegate.study.base import Section
 from slidegate.study.learning import Model
 from slidegate.study.scheme import Scheme
+from slidegate.study.user_code import Code
 
 NO_LABEL = -1
 
@@ -21,6 +22,8 @@ class Blueprint(Section):
     """Values per tile."""
     context: bool
     """Whether tiles come paired with a second magnification."""
+    code: Code | None = None
+    """The source of a user's own model."""
 
     @property
     def classes(self) -> dict[str, list[str]]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from slidegate.features.networks import TileNetwork
-from slidegate.features.recipes import Recipe
+from slidegate.features.presets import Recipe
 from slidegate.features.tissue import HEAD
 
 

@@ -1,7 +1,7 @@
 """A registered model that is ready for new slides. The command and the Python API share it."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,8 +11,9 @@ from typing import Self
 import pandas as pd
 
 from slidegate.backends import s3
-from slidegate.backends.pyfunc import fetch_packaged
+from slidegate.backends.pyfunc import fetch_packaged, is_registered_by
 from slidegate.backends.s3 import SlideCache
+from slidegate.cohorts.outline_matching import outlines_for
 from slidegate.cohorts.tables import export_csv
 from slidegate.errors import InputError
 from slidegate.inference.isolated import IsolatedModel, Request, early_worker
@@ -24,8 +25,11 @@ from slidegate.predicting.slide_reports import SlideReport
 from slidegate.reports.slide_pages import Heading, index_page
 from slidegate.runtime.files import code_version, file_digest, key_of, write_text
 from slidegate.runtime.progress import SILENT, Progress
+from slidegate.slides.outline_choice import OutlineFile
 from slidegate.steps.data.sources import slide_cache
+from slidegate.study.cohort import RegionChoice
 from slidegate.study.schema import Compute, Study
+from slidegate.study.user_code import Code
 from slidegate.study.workspace import Workspace
 
 ACTIVITY = "Predicting"
@@ -40,6 +44,10 @@ class Options:
     mpp: float | None = None
     context: Path | None = None
     patients: Path | None = None
+    regions: Path | None = None
+    """A folder of outlines."""
+    all_tissue: bool = False
+    """Whether a slide without outlines is used whole, though the model was trained within them."""
 
 
 @dataclass(frozen=True)
@@ -56,16 +64,27 @@ class OpenModel:
         encoder_weights: Path | None = None,
         cache: SlideCache | None = None,
         worker: Worker | None = None,
+        trust_code: bool = False,
+        known_code: Iterable[Code] = (),
     ) -> None:
+        """A model that carries other code than the `known_code` needs `trust_code`."""
         worker = worker or early_worker()
         self._scratch = tempfile.TemporaryDirectory()
         scratch = Path(self._scratch.name)
         self._model = IsolatedModel(fetch_packaged(uri, scratch), encoder_weights, worker)
         self._cache = cache or slide_cache(scratch, Compute())
         self.uri, self.card = uri, self._model.card
+        if not trust_code:
+            try:
+                self.card.require_trusted(known_code)
+            except InputError:
+                self.close()
+                raise
 
     @classmethod
-    def of_study(cls, study: Study, workspace: Workspace, uri: str | None = None) -> Self:
+    def of_study(
+        cls, study: Study, workspace: Workspace, uri: str | None = None, *, trust_code: bool = False
+    ) -> Self:
         """The champion, unless a URI in the study's store or a model's folder is given."""
         worker, weights = early_worker(), study.encoder.weights
         with ExitStack() as stack:
@@ -79,6 +98,8 @@ class OpenModel:
                 encoder_weights=workspace.locate(weights) if weights else None,
                 cache=slide_cache(workspace.state, study.compute),
                 worker=worker,
+                trust_code=trust_code or is_registered_by(study, uri),
+                known_code=study.code.values(),
             )
 
     def predict(
@@ -95,8 +116,16 @@ class OpenModel:
             context=options.context,
             patients=options.patients,
         )
+        outlines = self._outlines(slides, options)
         out = ResultsFolder(options.out.absolute()) if options.out else None
-        keys = {slide.slide_id: self._key(slide, options) for slide in slides} if out else {}
+        keys = (
+            {
+                slide.slide_id: self._key(slide, outlines[slide.slide_id], options)
+                for slide in slides
+            }
+            if out
+            else {}
+        )
         self._model.load()
         with ExitStack() as stack:
             rows = stack.enter_context(out.resumed(keys)) if out else {}
@@ -104,7 +133,9 @@ class OpenModel:
                 for slide in progress.track(
                     ACTIVITY, [s for s in slides if s.slide_id not in rows]
                 ):
-                    row = rows[slide.slide_id] = self._row(slide, options, out)
+                    row = rows[slide.slide_id] = self._row(
+                        slide, outlines[slide.slide_id], options, out
+                    )
                     # An unreadable slide may be a passing fault, so it is tried again.
                     if out and row["status"] != "unreadable":
                         out.remember(slide.slide_id, keys[slide.slide_id], row)
@@ -129,7 +160,36 @@ class OpenModel:
         self._model.close()
         self._scratch.cleanup()
 
-    def _row(self, slide: NewSlide, options: Options, out: ResultsFolder | None) -> Row:
+    def _outlines(
+        self, slides: Sequence[NewSlide], options: Options
+    ) -> dict[str, OutlineFile | None]:
+        if options.regions and self.card.imported:
+            raise InputError("This model reads feature files, which cannot be cut to outlines.")
+        if self.card.outline(None) and not (options.regions or options.all_tissue):
+            raise InputError(
+                "This model was trained within outlines. Give their folder with --regions, or "
+                "--all-tissue to score whole slides, on which it has not been tested."
+            )
+        paths = {slide.slide_id: slide.file.name for slide in slides}
+        found = outlines_for(paths, options.regions.absolute()) if options.regions else {}
+        if options.regions and not found:
+            raise InputError(f"No file in {options.regions} is named after one of the slides.")
+        if options.all_tissue:
+            return {
+                name: self.card.outline(found[name]) if name in found else None for name in paths
+            }
+        lacking = (
+            OutlineFile(None, RegionChoice()) if options.regions and not self.card.regions else None
+        )
+        return {name: self.card.outline(found.get(name)) or lacking for name in paths}
+
+    def _row(
+        self,
+        slide: NewSlide,
+        outline: OutlineFile | None,
+        options: Options,
+        out: ResultsFolder | None,
+    ) -> Row:
         with ExitStack() as stack:
             try:
                 path = stack.enter_context(slide.file.locate())
@@ -141,10 +201,10 @@ class OpenModel:
                     slide.slide_id, slide.patient_id, self.uri, self.card.data_version
                 )
                 report = SlideReport(out, heading, self.card, path, options.mpp)
-            return self._model.row(Request(path, options.mpp, slide.file.context, report))
+            return self._model.row(Request(path, options.mpp, slide.file.context, report, outline))
 
-    def _key(self, slide: NewSlide, options: Options) -> str:
-        file = slide.file.name, slide.file.version()
+    def _key(self, slide: NewSlide, outline: OutlineFile | None, options: Options) -> str:
+        file = slide.file.name, slide.file.version(), outline and outline.key
         return key_of(self._identity, file, slide.patient_id, options.mpp, options.heatmaps)
 
     @cached_property

@@ -40,10 +40,12 @@ def predict(
     uri: str | None,
     options: Options,
     progress: Progress,
+    *,
+    trust_code: bool = False,
 ) -> Predictions:
     assert options.out is not None
     progress.report(ACTIVITY, note="loading the model")
-    with closing(OpenModel.of_study(study, workspace, uri)) as model:
+    with closing(OpenModel.of_study(study, workspace, uri, trust_code=trust_code)) as model:
         table = model.predict(inputs, options, progress).slides.set_index("slide_id")
     out, scored = ResultsFolder(options.out), table[table["status"] == OK]
     losses = {slide: large_loss(row) for slide, row in scored.to_dict("index").items()}

@@ -15,7 +15,8 @@ from slidegate.evaluation.standings import Standing
 from slidegate.reports import figures
 from slidegate.reports.pages import render
 from slidegate.runtime.files import write_text
-from slidegate.study.schema import FULL, stratum_column
+from slidegate.study.schema import stratum_column
+from slidegate.study.variants import FULL
 
 _MAIN_METRICS = [
     "auroc",

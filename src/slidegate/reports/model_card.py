@@ -15,8 +15,9 @@ from slidegate.evaluation.verdict import RuleResult, Verdict
 from slidegate.features.imports import Provenance
 from slidegate.features.store import OK
 from slidegate.study.rules import MIN_PATIENTS
-from slidegate.study.schema import Study, Variant, stratum_column
+from slidegate.study.schema import Study, stratum_column
 from slidegate.study.scheme import UNKNOWN
+from slidegate.study.variants import Variant
 
 _METRICS = ["auroc", "balanced_accuracy", "sensitivity", "specificity", "brier"]
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&!#~$:@]")

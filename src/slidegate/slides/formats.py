@@ -107,8 +107,6 @@ def why_unsupported(path: PurePath) -> str:
             f"is in the {kind} format, which cannot be read. Export it as SVS or OME-TIFF, with "
             "the scanner's software or QuPath."
         )
-    if found["format"] == TORCH_SUFFIX:
-        return "is a PyTorch file, which cannot be read. Give the .h5 files (CLAM's h5_files)."
     return "is in an archive. Unpack it." if found["archive"] else ""
 
 
@@ -156,7 +154,8 @@ def companion_folder(path: AnyPath) -> AnyPath | None:
 def without_twins(paths: Iterable[AnyPath]) -> list[AnyPath]:
     """Leave out each unsupported file that has a readable namesake, or an earlier one, beside it.
 
-    A JPEG or PNG does not count, since it is more often a preview than an export.
+    A JPEG or PNG does not count, since it is more often a preview than an export. A .pt file gives
+    way to an .h5 file, which also has the tiles' places.
     """
 
     def key(path: PurePath) -> tuple[PurePath, str]:
@@ -165,6 +164,9 @@ def without_twins(paths: Iterable[AnyPath]) -> list[AnyPath]:
         return path.parents[in_clam_folder], without_ending(path.name).casefold()
 
     paths = sorted(paths)
+    if any(path.suffix == TORCH_SUFFIX for path in paths):
+        better = {key(path) for path in paths if path.suffix.lower() == FEATURES_SUFFIX}
+        paths = [path for path in paths if path.suffix != TORCH_SUFFIX or key(path) not in better]
     if not any(map(why_unsupported, paths)):
         return paths
     taken = {

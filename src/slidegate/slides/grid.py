@@ -1,6 +1,7 @@
 """Decide which tiles of a slide to read."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from slidegate.slides.losses import TissueLoss
 from slidegate.slides.opening import Slide
+from slidegate.slides.outline_choice import OutlineFile, mostly_inside
 from slidegate.slides.overview import Overview, read_overview
 from slidegate.slides.problems import SlideProblem, too_large
 from slidegate.slides.regions import region_reader
@@ -35,6 +37,8 @@ class Survey:
     usable: Mask
     """(rows, columns) of the grid."""
     loss: TissueLoss
+    outline: Any = None
+    """The area within which tiles are taken, as a shapely geometry. None for the whole slide."""
 
 
 @dataclass(frozen=True)
@@ -56,13 +60,15 @@ class TilePlan:
     overview: Overview
     mask: TissueMask
     stain: StainMap | None
+    outline: Any = None
 
 
-def survey_slide(slide: Slide, tiles: Tiles) -> Survey:
+def survey_slide(slide: Slide, tiles: Tiles, outlines: OutlineFile | None = None) -> Survey:
     """Mask the slide, and judge each tile of its grid."""
     slide.check_open()
     side = tile_side(slide.mpp, tiles)
     origin, columns, rows = _lay_grid(slide, side, tiles)
+    outline = outlines.area(*slide.pyramid.bounds) if outlines else None
     overview = read_overview(slide, side)
     mask = find_tissue(overview, tiles.drop)
     tissue, spoiled, inked, blurred = (
@@ -71,12 +77,16 @@ def survey_slide(slide: Slide, tiles: Tiles) -> Survey:
     )
     usable = ((tissue >= tiles.min_tissue) & (spoiled <= _MOST_SPOILED)) | (tiles.min_tissue == 0)
     lost = ~usable & (tissue + inked + blurred >= tiles.min_tissue)
+    if outline is not None:
+        wanted = usable | lost
+        wanted[wanted] = mostly_inside(outline, origin + np.argwhere(wanted)[:, ::-1] * side, side)
+        usable, lost = usable & wanted, lost & wanted
     count = max(usable.sum() + lost.sum(), 1)
     loss = TissueLoss(
         lost_to_ink=round(float((lost & (inked > blurred)).sum() / count), 3),
         lost_to_blur=round(float((lost & (blurred >= inked) & (blurred > 0)).sum() / count), 3),
     )
-    return Survey(overview, mask, origin, side, usable, loss)
+    return Survey(overview, mask, origin, side, usable, loss, outline)
 
 
 def plan_tiles(slide: Slide, tiles: Tiles, survey: Survey | None = None) -> TilePlan:
@@ -88,9 +98,12 @@ def plan_tiles(slide: Slide, tiles: Tiles, survey: Survey | None = None) -> Tile
         cause = "it shows only glass, darkness, ink, or tissue that is far out of focus"
         if survey.loss.is_large:
             cause = f"it loses {survey.loss}"
+        place = "of the slide" if survey.outline is None else "within the slide's outlines"
+        if survey.outline is not None and not survey.loss.is_large:
+            cause = "they lie on glass, or are smaller than half a tile"
         raise SlideProblem(
             "no_tissue",
-            f"No tile of the slide is at least {tiles.min_tissue:.0%} clean tissue: {cause}. Look "
+            f"No tile {place} is at least {tiles.min_tissue:.0%} clean tissue: {cause}. Look "
             "at its picture. A study sets these limits in tiles.min_tissue and tiles.drop.",
         )
 
@@ -113,6 +126,7 @@ def plan_tiles(slide: Slide, tiles: Tiles, survey: Survey | None = None) -> Tile
         overview=survey.overview,
         mask=survey.mask,
         stain=_fit_stain(slide, cells, origin, side, tiles) if tiles.stain else None,
+        outline=survey.outline,
     )
 
 

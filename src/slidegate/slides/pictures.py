@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from slidegate.slides.grid import Survey
 from slidegate.slides.opening import open_slide
+from slidegate.slides.outline_choice import rings_of
 from slidegate.slides.overview import Overview, overview_at
 from slidegate.slides.problems import SlideProblem
 from slidegate.slides.pyramid import area_average
@@ -17,6 +19,7 @@ from slidegate.slides.tissue import resize_mask
 from slidegate.slides.units import Integers, Rgb
 
 _QC_SIDE = 1024
+_OUTLINE = (255, 0, 255)
 _ANY_MPP = 0.1
 _CELL, _CAPTION, _GAP = 240, 30, 8
 _TISSUE, _SPOILED, _TILE, _FAILED = (0, 170, 0), (255, 200, 0), (0, 60, 255), (200, 30, 30)
@@ -38,7 +41,15 @@ def qc_picture(survey: Survey, coords: Integers | None = None) -> Image.Image:
         boxes = np.hstack([corners, corners + survey.side]) * zoom / overview.downsample
         for box in boxes.tolist():
             draw.rectangle(box, outline=(*_TILE, 130))
+    draw_outline(picture, survey.outline, overview, zoom)
     return picture
+
+
+def draw_outline(picture: Image.Image, area: Any, overview: Overview, zoom: float) -> None:
+    """Draw the area within which tiles are taken, if there is one, in magenta."""
+    for ring in [] if area is None else rings_of(area):
+        points = (ring - overview.area[:2]) * zoom / overview.downsample
+        ImageDraw.Draw(picture).line(points.ravel().tolist(), _OUTLINE, width=3)
 
 
 def plain_picture(path: Path) -> Image.Image | None:

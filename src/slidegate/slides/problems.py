@@ -16,6 +16,8 @@ Status = Literal[
     "no_tissue",
     "no_stains",
     "no_tumour",
+    "no_outline",
+    "bad_outline",
 ]
 
 

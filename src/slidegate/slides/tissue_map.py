@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from slidegate.slides.grid import TilePlan
+from slidegate.slides.pictures import draw_outline
 from slidegate.slides.pyramid import area_average
 from slidegate.slides.units import Integers
 
@@ -39,6 +40,7 @@ def tissue_map(
     draw = ImageDraw.Draw(picture, "RGBA")
     for box, number in zip(boxes.tolist(), classes.tolist(), strict=True):
         draw.rectangle(box, (*colours[number], 140))
+    draw_outline(picture, plan.outline, overview, zoom)
     font, shares = ImageFont.load_default(16), np.bincount(classes, minlength=len(names))
     for number, name in enumerate(names):
         left, top = width + 12, 12 + number * _LINE

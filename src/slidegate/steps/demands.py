@@ -17,6 +17,7 @@ from slidegate.features.store import SETTINGS_FILE
 from slidegate.runtime.files import files_in, key_of
 from slidegate.steps import keys
 from slidegate.steps.context import Context
+from slidegate.steps.data.split_memory import refuse_edited_splits
 from slidegate.steps.embed.classifier import is_trained, settings_key, tissue_job
 from slidegate.steps.embed.feature_sets import distinct_sets
 from slidegate.steps.embed.index import unreadable_slides
@@ -28,6 +29,7 @@ from slidegate.steps.results import Sweep
 from slidegate.steps.sweep.ensembles import plan_sweep, trials_of
 from slidegate.steps.sweep.model_files import model_faults
 from slidegate.steps.sweep.scores import lacking_scores
+from slidegate.steps.sweep.search import chosen
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ def validate(context: Context) -> Demand:
 
 
 def split(context: Context) -> Demand:
+    refuse_edited_splits(context)
     return Demand(keys.splits(context.study, context.workspace), [context.workspace.splits])
 
 
@@ -120,7 +123,8 @@ def train(context: Context) -> Demand:
             reasons.append(f"MLflow does not have the sweep under the name '{context.study.name}'")
         folder = own_model_folder(context.study, workspace, sweep.model_uri)
         reasons += model_faults(folder, context.checksums.of_file)
-        if any(ensembles[n].model_key != key for n, key in sweep.models.items() if n in ensembles):
+        variants = chosen(context)
+        if any(variants[n].model_key != key for n, key in sweep.models.items() if n in variants):
             reasons.append("its trials are not those of the last sweep")
     names = [trial.name for trial in trials if trial.name in lacking.values()]
     return Demand(inputs, [workspace.latest_sweep], {"trials": names}, reasons)
@@ -130,7 +134,7 @@ def compare(context: Context) -> Demand:
     study, workspace = context.study, context.workspace
     sweep = Sweep.read_if_whole(workspace)
     # In a preview, the trials that are lacking will have been trained by now.
-    ensembles = [e for e in plan_sweep(context).values() if context.is_preview or e.finished]
+    ensembles = [e for e in chosen(context).values() if context.is_preview or e.finished]
     scores = [job.name for job in lacking_scores(ensembles, study)]
     inputs = keys.comparison(study, workspace, sweep and sweep.identity)
     return Demand(inputs, [workspace.reports / "comparison"], {"scores": scores})

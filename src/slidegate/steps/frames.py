@@ -9,8 +9,11 @@ from slidegate.errors import InputError
 from slidegate.features.store import OK
 from slidegate.steps.context import Context
 from slidegate.steps.results import Comparison, Sweep
-from slidegate.steps.sweep.ensembles import for_people, plan_sweep
+from slidegate.steps.sweep.ensembles import for_people
+from slidegate.steps.sweep.other_tools import others_scores
 from slidegate.steps.sweep.scores import lacking_scores, scores_of
+from slidegate.steps.sweep.search import chosen
+from slidegate.study.variants import FULL
 
 _INDEX_NUMBERS = ["tiles", "damaged_tiles", "lost_to_ink", "lost_to_blur"]
 
@@ -36,15 +39,15 @@ def predictions(context: Context, level: Literal["patient", "slide"]) -> pd.Data
     if level not in ("patient", "slide"):
         raise InputError(f"The level is 'patient' or 'slide', not '{level}'.")
     study = context.study
-    ensembles = [plan_sweep(context)[name] for name in Sweep.read(context.workspace).models]
+    ensembles = [chosen(context)[name] for name in Sweep.read(context.workspace).models]
     if lacking := lacking_scores(ensembles, study):
         raise InputError(f"The scores of {lacking[0].name} are damaged. Run 'compare' again.")
+    scores = {e.name: scores_of(e, study.named("external")) for e in ensembles}
+    scores |= others_scores(scores[FULL], context)
     tables = {
-        (cohort, ensemble.name): scores.patients
-        if level == "patient"
-        else for_people(scores.slides)
-        for ensemble in ensembles
-        for cohort, scores in scores_of(ensemble, study.named("external")).items()
+        (cohort, name): own.patients if level == "patient" else for_people(own.slides)
+        for name, cohorts in scores.items()
+        for cohort, own in cohorts.items()
     }
     if not tables:
         return pd.DataFrame(columns=["cohort", "variant"])

@@ -14,14 +14,15 @@ from slidegate.features import bags
 from slidegate.features.imports import IMPORT_VERSION, Provenance
 from slidegate.features.recipes import PinnedEncoder
 from slidegate.features.store import Extraction
-from slidegate.models.catalogue import MODELS, SHARED_SOURCES
+from slidegate.models.catalogue import SHARED_SOURCES, entry_of
 from slidegate.runtime.files import code_version, file_digest, files_in, key_of
 from slidegate.slides.formats import READER_VERSION
 from slidegate.steps.receipts import Inputs
-from slidegate.study.learning import Model
-from slidegate.study.schema import Study, Variant, stratum_column
+from slidegate.study.learning import Model, keys_ignored_by
+from slidegate.study.schema import Study, stratum_column
 from slidegate.study.scheme import Scheme
-from slidegate.study.unused import keys_ignored_by
+from slidegate.study.user_code import Code
+from slidegate.study.variants import Variant
 from slidegate.study.workspace import Workspace
 
 _LOOP = [
@@ -42,9 +43,13 @@ def audit_settings(study: Study) -> Inputs:
         "the cohorts": key_of(study.model_dump_json(include={"name", "cohorts"})),
         "the rules": key_of([rule.model_dump() for rule in study.gate]),
         "the strata": key_of(study.table_columns),
+        "the encoder that is expected": key_of(
+            study.imports_features and study.model_dump(include={"tiles", "encoder"})
+        ),
         "the code": code_version(
             *("cohorts", "steps/data/validate.py", "backends/expectations.py"),
-            *("study/rules.py", "study/scheme.py"),
+            *("study/rules.py", "study/scheme.py", "steps/data/audit_imports.py"),
+            *("features/imports.py", "features/feature_files.py", "slides/outline_files.py"),
             *(f"evaluation/{name}.py" for name in ("bounds", "gate", "requirements")),
         ),
     }
@@ -55,7 +60,11 @@ def pinned(study: Study, workspace: Workspace) -> Inputs:
     tables = {
         f"the table of {name}": _files(*files_in(workspace.tables / name)) for name in study.cohorts
     }
-    return tables | {"the slide files": _files(workspace.listing, workspace.manifest)}
+    return tables | {
+        "the slide files": _files(workspace.listing, workspace.manifest),
+        "the outlines": _files(workspace.outline_list),
+        "the other tools' predictions": _other_tables("predictions.", study, workspace),
+    }
 
 
 def audit(study: Study, workspace: Workspace) -> Inputs:
@@ -68,7 +77,10 @@ def split_settings(study: Study) -> Inputs:
         "the split settings": key_of(study.split.model_dump()),
         "the tasks": key_of(list(study.labels.learnt)),
         "the cohorts": key_of({name: cohort.role for name, cohort in study.cohorts.items()}),
-        "the code": code_version("cohorts/splits.py", "cohorts/labels.py", "steps/data/split.py"),
+        "the code": code_version(
+            *(f"cohorts/{name}.py" for name in ("given_splits", "labels", "lookup", "splits")),
+            "steps/data/split.py",
+        ),
     }
 
 
@@ -76,6 +88,7 @@ def splits(study: Study, workspace: Workspace) -> Inputs:
     return {
         "the labels": _files(workspace.labels, workspace.attributes, workspace.audit),
         "the slide files": _files(workspace.manifest),
+        "the given split": _other_tables("split.", study, workspace),
         **split_settings(study),
     }
 
@@ -108,9 +121,9 @@ def imported_set(declared: Provenance, limit: int | None) -> str:
     return key_of(bags.FORMAT_VERSION, IMPORT_VERSION, declared.model_dump(), limit)
 
 
-def slide(checksum: str, mpp: float | None, context_checksums: Iterable[str]) -> str:
-    """The slide's part in its bag: its bytes and the pixel size that the study states for it."""
-    return key_of(checksum, mpp, *context_checksums)
+def slide(checksum: str, mpp: float | None, companions: Iterable[str]) -> str:
+    """The slide's part in its bag: its bytes, its stated pixel size, and its context or outline."""
+    return key_of(checksum, mpp, *companions)
 
 
 def feature_index(
@@ -129,18 +142,24 @@ def feature_index(
     }
 
 
-def trial(variant: Variant, scheme: Scheme, slides: pd.DataFrame, feature_set: str) -> Inputs:
-    """`slides` has the labels, bags and `part` of one fold's internal slides."""
+def trial(
+    variant: Variant,
+    scheme: Scheme,
+    slides: pd.DataFrame,
+    feature_set: str,
+    code: Code | None = None,
+) -> Inputs:
+    """`slides` has one fold's internal slides, with their `part`. `code` is a user's model's."""
     used, model = slides[slides["part"] != "test"], variant.model
     truths = [truth_column(task) for task in scheme.learnt]
-    sources = [f"models/{name}" for name in (*MODELS[model.name].sources, *SHARED_SOURCES)]
+    sources = [f"models/{name}" for name in (*entry_of(model.name).sources, *SHARED_SOURCES)]
     return {
         "settings": key_of(_used_settings(model), variant.training.model_dump(), _learnt(scheme)),
         "patients or labels": _rows(used, ["part", "patient_id", "slide_id", *truths]),
         "bags": key_of(
             _bags(model, used), model.reads_slides and (feature_set, variant.encoder.views)
         ),
-        "code": code_version(*sources, *_LOOP),
+        "code": key_of(code_version(*sources, *_LOOP), code and code.key),
     }
 
 
@@ -164,9 +183,16 @@ def copies(feature_set: str, internal: pd.DataFrame, external: pd.DataFrame) -> 
     }
 
 
-def model(variant: Variant, scheme: Scheme, weights: Sequence[str], feature_set: str) -> str:
+def model(
+    variant: Variant,
+    scheme: Scheme,
+    weights: Sequence[str],
+    feature_set: str,
+    code: Code | None = None,
+) -> str:
     """`weights` has the checksum of each trial's file, with its calibration and thresholds."""
-    return key_of(list(weights), _used_settings(variant.model), _learnt(scheme), feature_set)
+    settings = _used_settings(variant.model)
+    return key_of(list(weights), settings, _learnt(scheme), feature_set, code and code.key)
 
 
 def sweep(trials: Iterable[tuple[str, str]], workspace: Workspace) -> str:
@@ -186,6 +212,7 @@ def comparison(study: Study, workspace: Workspace, sweep: object) -> Inputs:
         "the bags": _files(workspace.feature_index),
         "the labels": _files(workspace.labels, workspace.attributes, workspace.audit),
         "the strata": key_of(study.strata),
+        "the other tools' predictions": _other_tables("predictions.", study, workspace),
         "the code": code_version("evaluation", "reports", "steps/sweep"),
     }
 
@@ -241,6 +268,11 @@ def _bags(model: Model | None, slides: pd.DataFrame) -> str:
 
 def _rows(table: pd.DataFrame, columns: list[str]) -> str:
     return key_of([table[column].tolist() for column in columns])
+
+
+def _other_tables(start: str, study: Study, workspace: Workspace) -> str:
+    tables = {key: table for key, table in study.other_tables.items() if key.startswith(start)}
+    return key_of({k: (t.sheet, _files(workspace.other_table(k, t))) for k, t in tables.items()})
 
 
 def _files(*paths: Path) -> str:

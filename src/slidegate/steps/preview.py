@@ -131,7 +131,7 @@ def hoped_for(features: FeatureSet, context: Context) -> dict[str, Entry]:
 
     A slide that was unreadable last time is tried again, but is expected to stay so.
     """
-    jobs, real = slide_jobs(context), Workspace(context.workspace.original or Path())
+    jobs, real = slide_jobs(context), context.workspace.real
     stored = entries_of(features, jobs, context.study)
     failed = set(unreadable_slides(real).itertuples(index=False, name=None))
     return {

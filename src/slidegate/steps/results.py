@@ -107,8 +107,10 @@ class Sweep(Stored):
     model_uri: str
     models: dict[str, str]
     """For each variant that finished: the key of its model."""
+    points: dict[str, str] = {}
+    """For each of them: its name with the settings that won the search."""
     validation_auroc: dict[str, float]
-    """For each variant that finished: the mean over its tasks and trials."""
+    """For each variant and point of a search that finished: the mean over its tasks and trials."""
     failures: dict[str, str]
     """The reason, for each trial that failed."""
     trained: int
@@ -160,6 +162,9 @@ class RunResult(Section):
 
 class NewStudy(Section):
     study: Path
+    notes: list[str] = []
+    fetches: bool = True
+    """Whether its slides have yet to be downloaded."""
 
 
 class CohortDownloads(Section):

@@ -84,7 +84,12 @@ _ROWS = [
         demands.split,
         after=("validate",),
         pod=_AUDITING,
-        stage=Stage("split", (*_LABELLED, "data/manifest.csv"), ("data/splits.csv",), pushes=True),
+        stage=Stage(
+            "split",
+            (*_LABELLED, "data/tables", "data/manifest.csv"),
+            ("data/splits.csv",),
+            pushes=True,
+        ),
     ),
     Step(
         "tissue",

@@ -90,10 +90,10 @@ class Mask(Section):
 
 
 class ImportedFeatures(Section):
-    """Feature files made by CLAM, TRIDENT, STAMP or the M3C2 authors' code."""
+    """Feature files made by CLAM, TRIDENT, STAMP, slide2vec or the M3C2 authors' code."""
 
     path: Text
-    """A folder of .h5 files."""
+    """A folder of .h5 or .pt files."""
     context: Text | None = None
     """A folder of .h5 files for the same slides at a second, lower magnification."""
     encoder: Text | None = None
@@ -102,6 +102,34 @@ class ImportedFeatures(Section):
     """The side of a tile in micrometres. Give it if the files do not state it."""
 
     shorthand = "path"
+
+
+class RegionChoice(Section):
+    """Which of a slide's outlines say where its tiles are taken."""
+
+    keep: OneOrMore[Text] = []
+    """The classes of outline within which tiles are taken. Default: all outlines or, with `drop`,
+    all tissue."""
+    drop: OneOrMore[Text] = []
+    """The classes of outline within which no tiles are taken."""
+    missing: Literal["skip", "all_tissue"] = "skip"
+    """Whether a slide without an outline gets the status `no_outline`, or is used whole."""
+    origin: Literal["scanned_area", "image"] | None = None
+    """From which corner the coordinates count, for slides whose scanned area is only part of the
+    image. Default: the scanned area for GeoJSON, as in QuPath, and the image for XML."""
+
+
+class Regions(RegionChoice):
+    """Outlines that a pathologist has drawn."""
+
+    path: Text
+    """A folder of QuPath GeoJSON, ASAP XML or Aperio XML files, each named after its slide."""
+
+    shorthand = "path"
+
+    @property
+    def choice(self) -> RegionChoice:
+        return RegionChoice(**self.model_dump(exclude={"path"}))
 
 
 class Cohort(Section):
@@ -113,6 +141,8 @@ class Cohort(Section):
     """The folder or s3:// prefix that holds the slides. Its subfolders are searched too."""
     features: ImportedFeatures | None = None
     """Another tool's feature files, in place of `slides`."""
+    regions: Regions | None = None
+    """[Outlines](outlines.md) that say from which part of each slide tiles are taken."""
     fetch: SlideSource | None = None
     """Where `slidegate fetch` finds the slides."""
     mpp: PositiveFloat | None = None

@@ -16,7 +16,7 @@ _NEW_FILE = f"""\
 """
 _WRITTEN_BY_US = [
     *("/.dvc/*", "!/.dvc/config", "/.slidegate/", "/attempts/", "/data/", "/dvc.lock"),
-    *("/mlartifacts/", "/mlflow.db", "/reports/", "/slidegate.log", "/trials/"),
+    *("/mlartifacts/", "/mlflow.db", "/reports/", "/slidegate.log", "/split-history/", "/trials/"),
 ]
 
 
@@ -38,6 +38,8 @@ def _named_inside(study: Study, workspace: Workspace) -> list[str]:
     named = [study.remote or "."]
     for cohort in study.cohorts.values():
         named += [cohort.location, *(table.path for table in cohort.tables.values())]
+        named += [cohort.regions.path] if cohort.regions else []
+    named += [table.path for table in study.other_tables.values()]
     paths = [workspace.locate(name).resolve() for name in named if not is_s3(name)]
     inside = [p.relative_to(workspace.folder) for p in paths if workspace.folder in p.parents]
     return sorted({"/" + re.sub(r"[][*?\\]", r"\\\g<0>", str(path)) for path in inside})

@@ -2,12 +2,27 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
+from slidegate.errors import suggest
 from slidegate.study.base import OneOrMore, Section
+from slidegate.study.cohort import Table
+from slidegate.study.user_code import Arguments, names_a_class
 
 Share = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Triple = tuple[float, float, float]
+MODEL_NAMES = (
+    *("m3c2", "multi_attention", "abmil", "clam", "transmil", "minet_max", "minet_mean"),
+    *("logistic", "constant"),
+)
 
 
 class Split(Section):
@@ -23,6 +38,23 @@ class Split(Section):
     """The share of patients that are held out to decide when training stops."""
     seed: Seed = 0
     """The random seed of the split. The same seed gives the same split."""
+    table: OneOrMore[Table] = []
+    """[Your own split](splits.md#your-own-split): a table of patient or slide ids with a `part` or
+    a `fold` column. For CLAM's splits_0.csv and its siblings, list a file for each fold."""
+    column: str | None = None
+    """Your own split, as a column of the internal cohorts' tables: each patient's part or fold."""
+    unlisted: Literal["stop", "leave_out"] = "stop"
+    """What happens if your own split lacks some of the internal patients."""
+
+    @property
+    def is_given(self) -> bool:
+        return bool(self.table or self.column)
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.table and self.column:
+            raise ValueError("give either 'table' or 'column'")
+        return self
 
 
 IMPORTED = "imported"
@@ -31,10 +63,24 @@ IMPORTED = "imported"
 
 class Encoder(Section):
     name: str = "resnet50"
-    """A built-in encoder, the name of any model in the timm library, or hf-hub:OWNER/MODEL. With
-    imported features, it must be the encoder that made them."""
+    """A [built-in encoder](features.md#encoders), the name of any model in the timm library,
+    hf-hub:OWNER/MODEL, or your own class as FILE.py:CLASS. With imported features, it must be the
+    encoder that made them."""
     weights: str | None = None
     """A local file to use in place of the published weights."""
+    arguments: Arguments = {}
+    """Arguments with which the network is built, besides those that it is known to need."""
+    pooling: Literal["class", "mean", "class_and_mean"] | None = None
+    """For a vision transformer: whether a tile's features are its class token, the mean of its
+    patch tokens, or both. Default: as the encoder's authors recommend."""
+    mean: Triple | None = None
+    """The mean of red, green and blue, from 0 to 1, that is taken off each pixel. Default: the
+    encoder's own."""
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+    """The standard deviations by which each pixel is then divided. Default: the encoder's own."""
+    input_size: int | None = Field(None, ge=16, le=2048)
+    """The side in pixels to which each tile is resized for the encoder. Default: the size that a
+    transformer was published for; other networks get the tile as it is."""
     precision: Literal["auto", "float32"] = "auto"
     """The precision of the encoder's arithmetic. `auto` uses 16 bits where that is faster."""
     views: int = Field(1, ge=1, le=8)
@@ -47,18 +93,12 @@ class Encoder(Section):
 class Model(Section):
     """The settings of the model that predicts a slide's labels from its tiles' features."""
 
-    name: Literal[
-        "m3c2",
-        "multi_attention",
-        "abmil",
-        "clam",
-        "transmil",
-        "minet_max",
-        "minet_mean",
-        "logistic",
-        "constant",
-    ] = "m3c2"
-    """The kind of model. `constant` ignores the slides, and can only be an ablation."""
+    name: str = "m3c2"
+    """The kind of model: `m3c2`, `multi_attention`, `abmil`, `clam`, `transmil`, `minet_max`,
+    `minet_mean`, `logistic`, or [your own](extending.md) as FILE.py:CLASS. `constant` ignores the
+    slides, and can only be an ablation."""
+    arguments: Arguments = {}
+    """For your own model: further arguments of its class."""
     width: int = Field(512, ge=32, le=2048, multiple_of=32)
     """The number of units in each of the model's layers. It must be a multiple of 32."""
     dropout: Share = 0.1
@@ -95,6 +135,14 @@ class Model(Section):
     without: OneOrMore[Literal["histology", "marker"]] = []
     """Roles whose tasks M3C2 does not learn. Their branches still feed the diagnosis."""
 
+    @field_validator("name")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        if name not in MODEL_NAMES and not names_a_class(name):
+            hint = suggest(name, MODEL_NAMES)
+            raise ValueError(f"there is no model '{name}'. {hint} Name your own as FILE.py:CLASS")
+        return name
+
     @property
     def reads_slides(self) -> bool:
         return self.name != "constant" and self.column is None
@@ -104,6 +152,25 @@ class Model(Section):
         if self.column and self.name != "logistic":
             raise ValueError("'column' applies to the logistic model only")
         return self
+
+
+_OF_THE_DISENTANGLER = {"disentanglement", "disentanglement_form"}
+_OF_M3C2 = _OF_THE_DISENTANGLER | {
+    *("fusion", "pooling", "graph_alpha", "label_correlation", "confidence", "modulation"),
+    "without",
+}
+_OF_LAYERS = {"width", "dropout"}
+
+
+def keys_ignored_by(name: str, fusion: str = "disentangle") -> set[str]:
+    """The keys of `model` that the model of this name does not read."""
+    if name not in MODEL_NAMES:
+        return _OF_M3C2 | _OF_LAYERS | {"penalty"}
+    if name in {"logistic", "constant"}:
+        return _OF_M3C2 | _OF_LAYERS | {"arguments"}
+    if name != "m3c2":
+        return _OF_M3C2 | {"penalty", "arguments"}
+    return {"penalty", "arguments"} | (set() if fusion == "disentangle" else _OF_THE_DISENTANGLER)
 
 
 class Training(Section):

@@ -7,10 +7,11 @@ from pydantic import ValidationError
 
 from slidegate.errors import InputError
 from slidegate.study.base import problems_of
-from slidegate.study.learning import IMPORTED, Model
+from slidegate.study.learning import IMPORTED, Model, keys_ignored_by
 from slidegate.study.overrides import with_value
 from slidegate.study.schema import Study
-from slidegate.study.unused import keys_ignored_by, unused_settings
+from slidegate.study.unused import unused_settings
+from slidegate.study.user_code import names_a_class, read_code
 from slidegate.study.yaml_text import parse_yaml
 
 _KEY_SHOWN = 80
@@ -41,8 +42,16 @@ def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
     else:
         study = _without_default_encoder(_after_another_model(study, overridden))
         if not (problems := list(unused_settings(study))):
-            return study
+            return _with_code(study, path.parent)
     raise InputError("\n".join(f"{path.name}: {problem}" for problem in problems))
+
+
+def _with_code(study: Study, folder: Path) -> Study:
+    """A study that was sent to a cluster has brought its code along."""
+    variants = study.variants().values()
+    names = {part.name for variant in variants for part in (variant.model, variant.encoder)}
+    code = {n: study.code.get(n) or read_code(n, folder) for n in sorted(names) if names_a_class(n)}
+    return study.model_copy(update={"code": code})
 
 
 def _after_another_model(study: Study, overridden: set[str]) -> Study:

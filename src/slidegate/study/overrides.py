@@ -16,6 +16,7 @@ _SHORTHANDS = {
     "table": "path",
     "features": "path",
     "match": "pattern",
+    "regions": "path",
 }
 
 

@@ -8,24 +8,23 @@ from pydantic import (
     Field,
     PositiveFloat,
     PositiveInt,
-    ValidationError,
     field_validator,
     model_validator,
 )
 
 from slidegate.errors import suggest
-from slidegate.study.base import Name, OneOrMore, Section, problems_of
-from slidegate.study.cohort import Cohort
+from slidegate.study.base import Name, OneOrMore, Section
+from slidegate.study.cohort import Cohort, RegionChoice, Table
 from slidegate.study.learning import Encoder, Model, Split, Training
-from slidegate.study.overrides import expand_ablations, with_value
+from slidegate.study.overrides import expand_ablations
 from slidegate.study.rules import Rule
 from slidegate.study.scheme import UNKNOWN, Scheme
 from slidegate.study.tiles import Tiles
 from slidegate.study.tissue import Tissue
+from slidegate.study.user_code import Code
+from slidegate.study.variants import FULL, Grid, Variant, family_of, variants_of
 
 ID_COLUMNS = ("patient_id", "slide_id", "sample_id", "hospital", "grade", "mpp")
-FULL = "full"
-"""The name of the variant that has the study's settings, with no ablation applied."""
 
 
 class Compute(Section):
@@ -49,15 +48,6 @@ class EvaluationSettings(Section):
     """The largest share of a cohort's slides that may fail or be missing. Above it, an internal
     cohort stops training, and an external one makes the gate's verdict insufficient evidence. The
     gate also applies it to patients, and to each class that a rule needs."""
-
-
-class Variant(Section):
-    """The sections that an ablation can change."""
-
-    tiles: Tiles
-    encoder: Encoder
-    model: Model
-    training: Training
 
 
 class Study(Section):
@@ -84,6 +74,11 @@ class Study(Section):
     ablations: Annotated[dict[Name, dict[str, Any]], BeforeValidator(expand_ablations)] = {}
     """Variants of the study to train and compare with it: names with the settings that each
     changes, built-in suites (`paper`, `baselines`, `lmp1`), or a list of both."""
+    search: Grid = {}
+    """Settings to [search over](sweeps.md#searching-for-settings), each with a list of values."""
+    predictions: dict[Name, Table] = {}
+    """[Other tools' predictions](sweeps.md#another-tools-predictions) to show in the comparison,
+    each a table under a name that you choose."""
     compute: Compute = Compute()
     """Where embedding and training run."""
     evaluation: EvaluationSettings = EvaluationSettings()
@@ -98,6 +93,8 @@ class Study(Section):
     Default: a SQLite file in the study folder."""
     remote: str | None = None
     """An s3:// prefix or a folder that receives a copy of every version of the data."""
+    code: dict[str, Code] = {}
+    """Filled in when the study is read: the source of each class of the user's that it names."""
 
     def named(self, role: Literal["internal", "external"]) -> list[str]:
         """Return the names of the cohorts that have this role."""
@@ -118,29 +115,49 @@ class Study(Section):
     def table_columns(self) -> list[str]:
         """The columns, apart from labels, that training and evaluation read."""
         inputs = [variant.model.column for variant in self.variants().values()]
-        return list(dict.fromkeys(["hospital", *self.strata, *filter(None, inputs)]))
+        return list(
+            dict.fromkeys(["hospital", *self.strata, *filter(None, [*inputs, self.split.column])])
+        )
+
+    @property
+    def regions(self) -> RegionChoice | None:
+        """How the internal slides' outlines are used, and so how a model will use a new slide's."""
+        cohorts = [self.cohorts[name] for name in self.named("internal")]
+        if not (given := [cohort.regions for cohort in cohorts if cohort.regions]):
+            return None
+        is_needed = len(given) == len(cohorts) and all(r.missing == "skip" for r in given)
+        return RegionChoice(
+            keep=sorted({name for r in given for name in r.keep if all(r.keep for r in given)}),
+            drop=sorted({name for r in given for name in r.drop}),
+            missing="skip" if is_needed else "all_tissue",
+            origin=given[0].origin,
+        )
+
+    @property
+    def other_tables(self) -> dict[str, Table]:
+        """The tables that belong to no cohort, by their dotted keys."""
+        splits = {f"split.table.{n}": table for n, table in enumerate(self.split.table)}
+        return splits | {f"predictions.{name}": t for name, t in self.predictions.items()}
 
     def variants(self) -> dict[str, Variant]:
-        """Return the settings of the full model and of each ablation, by name."""
-        variants = {}
-        for name in [FULL, *self.ablations]:
-            settings = self.model_dump(include=set(Variant.model_fields))
-            for key, value in self.ablations.get(name, {}).items():
-                settings = with_value(settings, key, value)
-            try:
-                variants[name] = Variant.model_validate(settings)
-            except ValidationError as error:
-                raise ValueError(f"ablations.{name}: {'; '.join(problems_of(error))}") from None
-        return variants
+        """Return the settings of the full model and of each ablation, by name.
+
+        With a `search`, each of them is there once for every point of the grid.
+        """
+        base = self.model_dump(include=set(Variant.model_fields))
+        return variants_of(base, {FULL: {}} | self.ablations, self.search)
 
     @model_validator(mode="after")
     def _variants_can_run(self) -> Self:
         if FULL in self.ablations:
             raise ValueError(f"ablations: '{FULL}' names the study's own settings")
+        for name in self.predictions.keys() & {FULL, *self.ablations}:
+            raise ValueError(f"predictions: '{name}' is the name of one of the study's variants")
         imports = self.imports_features
         paired = all(c.features and c.features.context for c in self.cohorts.values())
         for name, variant in self.variants().items():
-            model, where = variant.model, "" if name == FULL else f"ablations.{name}: "
+            model, family = variant.model, family_of(name)
+            where = "" if family == FULL else f"ablations.{family}: "
             if model.magnification == "low" and not (paired if imports else variant.tiles.mpp[1:]):
                 raise ValueError(f"{where}model.magnification is low, but there is only one")
             if all(task.role in model.without for task in self.labels.learnt.values()):
@@ -149,8 +166,10 @@ class Study(Section):
             changed = (tiling, variant.encoder) != (self.tiles, self.encoder)
             if imports and (changed or variant.encoder.views > 1):
                 raise ValueError(f"{where}imported features cannot be tiled or embedded anew")
-        if not self.model.reads_slides:
-            raise ValueError("model: a predictor that ignores the slides can only be an ablation")
+            if family == FULL and not model.reads_slides:
+                raise ValueError(
+                    "model: a predictor that ignores the slides can only be an ablation"
+                )
         for rule in self.gate:
             if (
                 self.labels.tasks.get(rule.task)
@@ -192,6 +211,8 @@ class Study(Section):
         return self
 
     def _check_cohort(self, cohort: Cohort) -> None:
+        if cohort.regions and cohort.features:
+            raise ValueError("`regions` needs slides: imported features cannot be tiled anew")
         known = [*ID_COLUMNS, *self.labels.headers]
         for key in cohort.columns.keys() - known:
             raise ValueError(f"unknown key '{key}' in columns. {suggest(key, known)}")

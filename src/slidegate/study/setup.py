@@ -25,8 +25,7 @@ def create_study(workspace: Workspace, preset: str, tables: Path | None = None) 
     """Write a preset as a new study. `tables` holds local copies of the tables that it names."""
     if preset not in PRESETS:
         raise InputError(f"There is no preset '{preset}'. {suggest(preset, PRESETS)}")
-    if workspace.study_file.exists():
-        raise InputError(f"{workspace.study_file} exists already. Choose another folder.")
+    require_new(workspace)
     study = load_study(PRESETS[preset])
     paths = {table.path for cohort in study.cohorts.values() for table in cohort.tables.values()}
     copies = {workspace.locate(path): tables / Path(path).name for path in paths} if tables else {}
@@ -39,6 +38,11 @@ def create_study(workspace: Workspace, preset: str, tables: Path | None = None) 
             shutil.copyfile(source, target)
     shutil.copyfile(PRESETS[preset], workspace.study_file)
     keep_out_of_git(study, workspace)
+
+
+def require_new(workspace: Workspace) -> None:
+    if workspace.study_file.exists():
+        raise InputError(f"{workspace.study_file} exists already. Choose another folder.")
 
 
 def write_stages(workspace: Workspace) -> None:
@@ -60,7 +64,8 @@ def protect_users_files(study: Study, workspace: Workspace) -> None:
         for path in (
             cohort.location,
             cohort.features and cohort.features.context,
-            *(table.path for table in cohort.tables.values()),
+            cohort.regions and cohort.regions.path,
+            *(table.path for table in (*cohort.tables.values(), *study.other_tables.values())),
         )
         if path and not is_s3(path)
     ]

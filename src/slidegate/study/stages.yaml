@@ -32,6 +32,7 @@ stages:
     - data/labels.csv
     - data/attributes.csv
     - data/audit.json
+    - data/tables
     - data/manifest.csv
     params:
     - data/keys.json:

@@ -7,29 +7,15 @@ the settings that are stored with earlier runs and models.
 from collections.abc import Iterable, Iterator
 
 from slidegate.study.base import Section
-from slidegate.study.learning import Model
+from slidegate.study.learning import Model, keys_ignored_by
 from slidegate.study.schema import Study
+from slidegate.study.variants import family_of
 
-_OF_THE_DISENTANGLER = {"disentanglement", "disentanglement_form"}
-_OF_M3C2 = _OF_THE_DISENTANGLER | {
-    *("fusion", "pooling", "graph_alpha", "label_correlation", "confidence", "modulation"),
-    "without",
-}
-_OF_LAYERS = {"width", "dropout"}
 # Imported features are checked against the other keys of these sections.
 _OF_EMBEDDING = {
     "tiles": {"tolerance", "min_tissue", "drop", "stain"},
-    "encoder": {"weights", "precision"},
+    "encoder": {"weights", "precision", "arguments", "pooling", "mean", "std", "input_size"},
 }
-
-
-def keys_ignored_by(name: str, fusion: str = "disentangle") -> set[str]:
-    """The keys of `model` that the model of this name does not read."""
-    if name in {"logistic", "constant"}:
-        return _OF_M3C2 | _OF_LAYERS
-    if name != "m3c2":
-        return _OF_M3C2 | {"penalty"}
-    return {"penalty"} | (set() if fusion == "disentangle" else _OF_THE_DISENTANGLER)
 
 
 def unused_settings(study: Study) -> Iterator[str]:
@@ -37,13 +23,20 @@ def unused_settings(study: Study) -> Iterator[str]:
 
     A key under `model` counts as used if an ablation that inherits it reads it.
     """
-    models = {name: variant.model for name, variant in study.variants().items()}
-    yield from unused_by_models(study.model, models.values())
+    variants = study.variants()
+    yield from unused_by_models(study.model, [variant.model for variant in variants.values()])
     for name, overrides in study.ablations.items():
-        model = models[name]
-        for key in sorted(keys_ignored_by(model.name, model.fusion)):
-            if f"model.{key}" in overrides:
-                yield f"ablations.{name}: model.{key} changes nothing in {_described(model)}"
+        points = [variant for point, variant in variants.items() if family_of(point) == name]
+        for key in overrides:
+            if key.startswith("model.") and not any(point.reads(key) for point in points):
+                yield f"ablations.{name}: {key} changes nothing in {_described(points[0].model)}"
+    for key in study.search:
+        if not any(variant.reads(key) for variant in variants.values()):
+            yield f"search: {key} changes nothing in {_described(study.model)}. Remove it"
+    ignored = {"folds", "test"} if study.split.is_given else {"unlisted"}
+    for key in sorted(changed_keys(study.split) & ignored):
+        given = "your own split" if study.split.is_given else "a split that Slidegate makes"
+        yield f"split.{key} changes nothing in {given}. Remove it"
     if study.imports_features:
         for section, keys in _OF_EMBEDDING.items():
             for key in sorted(changed_keys(getattr(study, section)) & keys):

@@ -25,7 +25,12 @@ class Workspace:
         return (self.original or self.folder) / Path(path).expanduser()
 
     def data_version(self) -> str:
-        return key_of(*(file_digest(path) for path in (self.labels, self.manifest, self.splits)))
+        files = [self.labels, self.manifest, self.splits, *filter(Path.exists, [self.outline_list])]
+        return key_of(*map(file_digest, files))
+
+    def other_table(self, key: str, table: Table) -> Path:
+        """The copy of a table that belongs to no cohort. No cohort's name starts like this."""
+        return self.tables / f"_{key}" / PurePosixPath(table.path).name
 
     def table_copy(self, cohort: str, part: str, table: Table) -> Path:
         return self.tables / cohort / part / PurePosixPath(table.path).name
@@ -46,6 +51,11 @@ class Workspace:
             self.feature_index,
             *reports,
         ]
+
+    @property
+    def real(self) -> "Workspace":
+        """The study's own folder, also from a preview."""
+        return Workspace(self.original or self.folder)
 
     @property
     def study_file(self) -> Path:
@@ -73,6 +83,16 @@ class Workspace:
     def tables(self) -> Path:
         """Copies of the tables that the study names."""
         return self.data / "tables"
+
+    @property
+    def outline_list(self) -> Path:
+        """Each slide's file of outlines, with its checksum. The copies lie beside this list."""
+        return self.tables / "_outlines" / "list.csv"
+
+    @property
+    def split_memory(self) -> Path:
+        """The part that each patient was first given. It cannot be made again."""
+        return self.folder / "split-history"
 
     @property
     def listing(self) -> Path:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from slidegate.study.base import Section
 from slidegate.study.learning import Model, Split, Training
 from slidegate.study.scheme import Scheme, Task
 from slidegate.study.unused import unused_by_models
+from slidegate.study.user_code import names_a_class, read_code
 from slidegate.training.checkpoints import Metrics
 from slidegate.training.examples import Examples, HeldBag, Numbers
 from slidegate.training.loop import Trainer
@@ -80,7 +82,10 @@ def fit(bags: Sequence[ArrayLike], labels: ArrayLike, settings: Settings) -> Fit
 
     scheme = Scheme(tasks={_TASK: Task(classes=[str(n) for n in range(len(classes))])})
     features = held[0].bag.features.shape[1]
-    blueprint = Blueprint(scheme=scheme, settings=model, features=features, context=False)
+    code = read_code(model.name, Path()) if names_a_class(model.name) else None
+    blueprint = Blueprint(
+        scheme=scheme, settings=model, features=features, context=False, code=code
+    )
     classifier, record = Trainer(blueprint, training, examples("train")).fit(examples("validation"))
     return FittedModel(classifier, classes, record.history)
 

@@ -57,6 +57,9 @@ class Trainer:
         )
         self._parameters: list[Tensor] = list(self.classifier.parameters())
         self._averages: list[Tensor] = list(self.averaged.parameters())
+        # What a user's model learns outside its parameters, as a batch norm does.
+        buffers = zip(self.averaged.model.buffers(), self.classifier.model.buffers(), strict=True)
+        self._statistics = list(buffers) if blueprint.code else []
         self._pass: Pass = self._run_pass
         self._replays = (
             self.device.type == "cuda" and self.bfloat16 and self.classifier.model.replayable
@@ -157,6 +160,8 @@ class Trainer:
             span = min(self.settings.averaging_epochs * self.steps_per_epoch, step / 2)
             with torch.no_grad():
                 torch._foreach_lerp_(self._averages, self._parameters, 1 / (1 + span))
+                for ours, trained in self._statistics:
+                    ours.copy_(trained)
 
     def _learning_rate(self, step: int) -> float:
         """A linear warm-up, then half a cosine."""

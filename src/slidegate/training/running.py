@@ -5,12 +5,11 @@ import time
 
 import numpy as np
 import pandas as pd
-import safetensors.torch
 import torch
 
 from slidegate.evaluation.predictions import truth_column
 from slidegate.features.bags import Bag, StoredBag
-from slidegate.models.classifier import Classifier
+from slidegate.models.classifier import Classifier, as_bytes
 from slidegate.models.interface import NO_LABEL, Blueprint
 from slidegate.runtime.files import atomic, write_text
 from slidegate.runtime.hardware import best_device
@@ -63,7 +62,7 @@ def train_trial(trial: Trial, progress: Progress) -> None:
     classifier, record = trainer.fit(
         _examples(trial, validation, categories), checkpoint=trial.checkpoint, on_epoch=show
     )
-    weights = safetensors.torch.save(classifier.model.state_dict())
+    weights = as_bytes(classifier.model)
     checksums = group.gather(hashlib.sha256(weights).hexdigest())
     if not group.is_first:
         return
@@ -85,7 +84,11 @@ def train_trial(trial: Trial, progress: Progress) -> None:
 
 def _blueprint(trial: Trial, features: int, context: bool) -> Blueprint:
     return Blueprint(
-        scheme=trial.scheme, settings=trial.variant.model, features=features, context=context
+        scheme=trial.scheme,
+        settings=trial.variant.model,
+        features=features,
+        context=context,
+        code=trial.code,
     )
 
 

@@ -8,8 +8,9 @@ import pandas as pd
 from slidegate.evaluation.predictions import Decider
 from slidegate.features.store import FeatureStore
 from slidegate.study.base import Section
-from slidegate.study.schema import Variant
 from slidegate.study.scheme import Scheme
+from slidegate.study.user_code import Code
+from slidegate.study.variants import Variant
 
 
 class TrialResult(Section):
@@ -42,6 +43,8 @@ class Trial:
     """The internal slides that have bags: ids, truths, strata and `part`."""
     store: FeatureStore
     folder: Path
+    code: Code | None = None
+    """The source of a user's own model."""
 
     @property
     def key(self) -> str:

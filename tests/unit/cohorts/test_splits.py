@@ -91,3 +91,22 @@ def test_only_internal_patients_with_a_label_and_a_slide_are_split(study):
     study.make("\n".join(["patient,y", "U,", *rows]), files, settings).audit()
     split_step(study.context())
     assert list(load_csv(study.workspace.splits)["patient_id"]) == [f"P{n}" for n in range(7)]
+
+
+@given(HOSPITALS, HOSPITALS, SPLITS, st.randoms())
+def test_editing_labels_and_adding_patients_moves_nobody(first, more, split, random):
+    before = slides_of(first)
+    earlier = split_patients(before, ["y"], split)
+    added = slides_of([*more, "ab"])
+    after = pd.concat([before, added.assign(patient_id="new " + added["patient_id"])])
+    relabelled = {patient: random.choice("ab") for patient in after["patient_id"]}
+    later = split_patients(
+        after.assign(y=after["patient_id"].map(relabelled)), ["y"], split, earlier
+    )
+    assert len(earlier.merge(later)) == len(earlier)
+    assert set(later["patient_id"]) == set(after["patient_id"])
+    if split.folds > 1:
+        assert (later[later["part"] == "test"]["patient_id"].value_counts() == 1).all()
+    if split.by == "hospital":
+        parts = later.merge(after).groupby(["fold", "hospital"])["part"]
+        assert (parts.nunique() == 1).all()

@@ -10,8 +10,9 @@ import torch
 
 from slidegate.errors import InputError
 from slidegate.features.encoder import TileEncoder
-from slidegate.features.networks import TileNetwork, timm_body
-from slidegate.features.recipes import PRESETS, PinnedEncoder, pin_encoder
+from slidegate.features.networks import timm_body
+from slidegate.features.presets import PRESETS
+from slidegate.features.recipes import PinnedEncoder, pin_encoder
 from tests.support.slides import tissue
 
 TILES = np.stack([tissue(224, 224, seed=seed) for seed in range(2)])
@@ -77,19 +78,6 @@ def test_a_transformers_model_gives_its_class_token():
     assert_same(ours, model(normalised((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))).pooler_output)
 
 
-@pytest.mark.parametrize(
-    ("name", "millions", "width"),
-    [("uni", 303, 1024), ("virchow2", 631, 2560), ("h-optimus-0", 1135, 1536)],
-)
-def test_foundation_presets_have_their_published_size(monkeypatch, name, millions, width):
-    monkeypatch.setattr("slidegate.features.networks._read_weights", lambda _: {})
-    monkeypatch.setattr("slidegate.features.networks._load", lambda *_: [])
-    with torch.device("meta"):
-        network = TileNetwork(PRESETS[name], None)
-        assert network(torch.empty(1, 3, 224, 224)).shape == (1, width)
-    assert round(sum(p.numel() for p in network.parameters()) / 1e6) == millions
-
-
 def test_gated_weights_say_how_to_get_access(monkeypatch):
     def refuse(*_):
         answer = httpx2.Response(403, request=httpx2.Request("GET", "http://127.0.0.1"))
@@ -99,6 +87,13 @@ def test_gated_weights_say_how_to_get_access(monkeypatch):
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
     with pytest.raises(InputError, match=r"huggingface.co/MahmoodLab/UNI.*hf auth login"):
         pin_encoder("hf-hub:MahmoodLab/uni")
+
+
+@pytest.mark.parametrize("name", ["uni3", "conch_v15", "virchow3"])
+def test_another_generation_is_not_offered_in_place_of_a_name(name):
+    with pytest.raises(InputError, match="There is no encoder") as caught:
+        pin_encoder(name)
+    assert f"Did you mean '{name[:3]}" not in str(caught.value)
 
 
 def test_a_misspelt_name_gets_a_suggestion():
@@ -122,7 +117,9 @@ def test_weights_that_do_not_fit_are_refused(tmp_path, edit, message):
 
 
 def test_a_tile_size_that_the_model_cannot_take_is_refused(tmp_path):
-    recipe = PRESETS["uni"].model_copy(update={"architecture": "vit_tiny_patch16_224"})
+    recipe = PRESETS["uni"].model_copy(
+        update={"architecture": "vit_tiny_patch16_224", "input_size": None}
+    )
     safetensors.torch.save_file(timm_body(recipe).state_dict(), tmp_path / "w.safetensors")
     pinned = PinnedEncoder(name="tiny", recipe=recipe, weights_sha256="")
     with pytest.raises(InputError, match="tiny takes no 100 px tiles"):

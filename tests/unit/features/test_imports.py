@@ -50,7 +50,7 @@ def test_each_tools_file_gives_its_features_and_what_made_them(
     assert np.array_equal(found.arrays["features"], FEATURES.astype(np.float16))
     assert np.array_equal(found.arrays["coords"], COORDS)
     assert (found.provenance, found.coords_unit) == (
-        Provenance(encoder=encoder, tile_um=tile_um, width=8),
+        Provenance(encoder=encoder, tile_um=tile_um, width=8, per_slide=False),
         unit,
     )
 

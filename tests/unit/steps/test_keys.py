@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 
 from slidegate import models, training
-from slidegate.models.catalogue import MODELS, SHARED_SOURCES
+from slidegate.models.catalogue import MODELS, SHARED_SOURCES, entry_of
 from slidegate.steps import keys
 from slidegate.steps.receipts import NOT_MADE, Receipt
 from slidegate.steps.table import STEPS, steps_through
-from slidegate.study.learning import Model
+from slidegate.study.learning import MODEL_NAMES, Model
 from slidegate.study.loading import load_study
 from slidegate.study.setup import PRESETS, STAGES
 from tools.dvc_stages import stages
@@ -67,11 +67,13 @@ def test_every_file_of_the_models_and_the_loop_is_in_some_key():
     def names(package):
         return {path.name for path in Path(package.__file__).parent.glob("[!_]*")}
 
-    listed = {name for model in MODELS.values() for name in model.sources}
+    listed = {
+        name for model in (*MODELS.values(), entry_of("own.py:Own")) for name in model.sources
+    }
     assert names(models) - listed - set(SHARED_SOURCES) == {"catalogue.py", "tissue.py"}
     outside = {"arrays.py", "checkpoints.py", "tissue", "trials.py"}
     assert names(training) - {Path(path).name for path in keys._LOOP} == outside
-    assert MODELS.keys() == set(Model.model_fields["name"].annotation.__args__)
+    assert MODELS.keys() == set(MODEL_NAMES)
 
 
 def test_each_step_stands_after_those_that_it_reads():

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from slidegate.cli.options import AsJson, ClusterOption, Overrides, StudyPath
+from slidegate.cli.options import AsJson, ClusterOption, Overrides, StudyPath, TrustCode
 
 app = typer.Typer()
 
@@ -31,6 +31,13 @@ def predict(
     context: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Imported features: the lower magnification.")
     ] = None,
+    regions: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Outlines, each file named after its slide.")
+    ] = None,
+    all_tissue: Annotated[
+        bool, typer.Option("--all-tissue", help="Use the whole of a slide that has no outlines.")
+    ] = False,
+    trust_code: TrustCode = False,
     cluster: ClusterOption = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
@@ -43,8 +50,22 @@ def predict(
         from slidegate.predicting import predict
         from slidegate.predicting.open_model import Options
 
-        options = Options(out=out, heatmaps=heatmaps, mpp=mpp, context=context, patients=patients)
+        options = Options(
+            out=out,
+            heatmaps=heatmaps,
+            mpp=mpp,
+            context=context,
+            patients=patients,
+            regions=regions,
+            all_tissue=all_tissue,
+        )
         result = predict.predict(
-            opened.workspace, opened.study, slides, model, options, opened.progress
+            opened.workspace,
+            opened.study,
+            slides,
+            model,
+            options,
+            opened.progress,
+            trust_code=trust_code,
         )
     opened.finish(result)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from slidegate.cli.options import AsJson, ClusterOption, Overrides, Restored, StudyPath
+from slidegate.cli.options import AsJson, ClusterOption, Overrides, Restored, StudyPath, TrustCode
 from slidegate.errors import InputError, SlidegateError
 from slidegate.runtime.privacy import environment
 
@@ -82,6 +82,7 @@ def evaluate(
     model: Annotated[
         str | None, typer.Option(metavar="URI", help="A URI or a folder. Default: the champion.")
     ] = None,
+    trust_code: TrustCode = False,
     cluster: ClusterOption = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
@@ -92,7 +93,7 @@ def evaluate(
     with session(study, overrides, as_json, cluster=cluster) as opened:
         from slidegate.steps.release import evaluate
 
-        result = evaluate.evaluate(model, opened.context())
+        result = evaluate.evaluate(model, opened.context(), trust_code=trust_code)
     opened.finish(result)
 
 

@@ -15,22 +15,64 @@ app = typer.Typer()
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
-    preset: Annotated[str, typer.Option(help="glioma, glioma-paper or lmp1.")] = "glioma",
+    table: Annotated[Path | None, typer.Option(help="Your table of patients and labels.")] = None,
+    slides: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Your folder of slides or feature files.")
+    ] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="What to predict. Default: a guess.")
+    ] = None,
+    hold_out: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="The external patients' rows.")
+    ] = None,
+    patient_column: Annotated[str | None, typer.Option(help="If its header is unusual.")] = None,
+    slide_column: Annotated[str | None, typer.Option(help="If its header is unusual.")] = None,
+    encoder: Annotated[
+        str | None, typer.Option(help="The encoder to use, or the one that made the feature files.")
+    ] = None,
+    tile_um: Annotated[
+        float | None, typer.Option(min=1, help="For feature files: a tile's side in micrometres.")
+    ] = None,
+    preset: Annotated[
+        str | None, typer.Option(help="Without --table: glioma (default), glioma-paper or lmp1.")
+    ] = None,
     tables: Annotated[
         Path | None, typer.Option(help="A folder with the preset's tables. Default: download them.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a commented study to edit."""
+    """Write a commented study to edit: for your own table and slides, or from a preset."""
     from slidegate.cli.session import finish, reporting_failures
     from slidegate.steps.results import NewStudy
     from slidegate.study.setup import create_study
     from slidegate.study.workspace import Workspace
 
-    workspace = Workspace.at(folder)
+    workspace, headers = (
+        Workspace.at(folder),
+        {"patient_id": patient_column, "slide_id": slide_column},
+    )
     with reporting_failures(as_json):
-        create_study(workspace, preset, tables)
-    finish(NewStudy(study=workspace.study_file), as_json)
+        if not any([table, slides, label, hold_out, encoder, tile_um, *headers.values()]):
+            create_study(workspace, preset or "glioma", tables)
+            result = NewStudy(study=workspace.study_file)
+        elif table is None or slides is None or preset or tables:
+            raise InputError(
+                "Give both --table and --slides for your own data, or else a --preset."
+            )
+        else:
+            from slidegate.features.imports import Provenance
+            from slidegate.steps.data.starting import Start, start_study
+
+            start = Start(
+                table=table.expanduser(),
+                slides=slides.expanduser(),
+                labels=label or [],
+                hold_out=hold_out or [],
+                headers={key: [header] for key, header in headers.items() if header},
+                features=Provenance(encoder=encoder, tile_um=tile_um),
+            )
+            result = start_study(workspace, start)
+    finish(result, as_json)
 
 
 @app.command()

@@ -25,8 +25,11 @@ from slidegate.steps.embed.classifier import TissueResult
 @show.register
 def _(result: results.NewStudy) -> None:
     folder = typed(result.study.parent)
+    for note in result.notes:
+        say(note)
     say(f"Wrote {result.study}. Read and edit it, then:")
-    for command in (f"validate {folder}", f"fetch {folder} --dry-run", f"run {folder}"):
+    fetching = [f"fetch {folder} --dry-run"] * result.fetches
+    for command in (f"validate {folder}", *fetching, f"run {folder}"):
         say(f"  slidegate {command}")
 
 

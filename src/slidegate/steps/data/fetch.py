@@ -12,9 +12,9 @@ from slidegate.downloads.plan import DownloadPlan
 from slidegate.downloads.planning import plan_downloads
 from slidegate.downloads.transfer import download
 from slidegate.errors import InputError, suggest
-from slidegate.features.recipes import pin_encoder
 from slidegate.runtime.progress import Progress
 from slidegate.steps.context import Context
+from slidegate.steps.embed.classifier import pinned
 from slidegate.steps.results import CohortDownloads, Downloads, WeightFiles
 from slidegate.steps.walk import run_through
 from slidegate.study.cohort import Cohort
@@ -74,16 +74,16 @@ def fetch(
 
 def fetch_weights(context: Context) -> WeightFiles:
     """Put every network that the study starts from into the Hugging Face cache."""
-    study, workspace = context.study, context.workspace
+    study = context.study
     encoders = [variant.encoder for variant in study.variants().values()]
     if any(cohort.features for cohort in study.cohorts.values()):
         encoders = []
     if study.tissue and study.tissue.patches:
         encoders.append(study.tissue.backbone)
-    wanted = dict.fromkeys((encoder.name, encoder.weights) for encoder in encoders)
+    wanted = {(encoder.name, encoder.weights): encoder for encoder in encoders}
     files = {
-        name: pin_encoder(name, workspace.locate(weights) if weights else None)[1]
-        for name, weights in context.progress.track("Fetching weights", wanted)
+        encoder.name: pinned(encoder, context)[1]
+        for encoder in context.progress.track("Fetching weights", list(wanted.values()))
     }
     return WeightFiles(files=files)
 

@@ -61,7 +61,7 @@ class Folder:
     ) -> None:
         self._name, self._checksums = name, checksums
         self.root, self._cohort = workspace.locate(cohort.location), cohort
-        real = Workspace(workspace.original or workspace.folder)
+        real = workspace.real
         self._results = [*real.outputs(), real.features, real.state, real.folder / ARTIFACTS]
         context = cohort.features and cohort.features.context
         self._context = workspace.locate(context) if context else None

@@ -13,7 +13,10 @@ from slidegate.evaluation.requirements import requirement
 from slidegate.reports.pages import render
 from slidegate.runtime.files import write_text
 from slidegate.steps.context import Context
+from slidegate.steps.data.audit_imports import import_suite
+from slidegate.steps.data.outlines import outline_suite
 from slidegate.steps.results import REQUIREMENTS, AuditResult
+from slidegate.steps.sweep.other_tools import read_predictions
 from slidegate.study.schema import Study, stratum_column
 
 
@@ -26,6 +29,8 @@ def validate(context: Context) -> str:
     checksums = slide_checksums(load_csv(workspace.manifest))
     requirements = _requirements(assembly, study)
     suites = audit_suites(assembly, counts, checksums, study, requirements)
+    further = [import_suite(assembly.slides, checksums, context), outline_suite(study, workspace)]
+    suites += [suite for suite in further if not suite.table.empty]
     audit = Audit(
         cohorts=counts,
         findings=sorted(run_suites(suites, docs), key=lambda finding: finding.severity),
@@ -42,6 +47,8 @@ def validate(context: Context) -> str:
     AuditResult.read(workspace).require_clean(to_train=False)
     save_csv(assembly.labels, workspace.labels)
     save_csv(assembly.attributes, workspace.attributes)
+    for name in study.predictions:  # Now, and not after the training.
+        read_predictions(name, study, workspace)
     return f"warnings: {len(audit.findings)}"
 
 

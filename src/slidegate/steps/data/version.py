@@ -14,6 +14,7 @@ from slidegate.errors import InputError, NotCachedError, SlidegateError
 from slidegate.runtime.files import file_digest, key_of, remove, write_text
 from slidegate.steps import keys
 from slidegate.steps.context import Context
+from slidegate.steps.data.outlines import copy_outlines
 from slidegate.steps.data.sources import open_source
 from slidegate.study.cohort import Table, is_s3
 
@@ -29,6 +30,8 @@ def version_data(context: Context) -> None:
     for name, cohort in study.cohorts.items():
         for part, table in cohort.tables.items():
             _copy_table(table, context, workspace.table_copy(name, part, table))
+    for key, table in study.other_tables.items():
+        _copy_table(table, context, workspace.other_table(key, table))
     sources = {name: open_source(name, context) for name in study.cohorts}
     listed = [(name, path) for name, source in sources.items() for path in source.slides()]
     for name, path in listed:
@@ -47,6 +50,7 @@ def version_data(context: Context) -> None:
                 (name, slide_id, path, f.file, f.size, f.checksum, f.version_id) for f in pins[path]
             ]
     save_csv(pd.DataFrame(sorted(set(rows)), columns=MANIFEST_COLUMNS), workspace.manifest)
+    copy_outlines(slides[slides["path"] != ""], context)
 
 
 def _copy_table(table: Table, context: Context, copy: Path) -> None:

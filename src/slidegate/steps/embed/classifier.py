@@ -12,6 +12,7 @@ from slidegate.steps.context import Context
 from slidegate.steps.receipts import Inputs, Receipt
 from slidegate.steps.stored import Stored
 from slidegate.study.base import Section
+from slidegate.study.learning import Encoder
 from slidegate.study.schema import Study
 from slidegate.study.tiles import Tiles
 from slidegate.study.workspace import Workspace
@@ -55,11 +56,12 @@ def settings_key(study: Study) -> str:
     return key_of(tissue, study.tiles.size, study.tiles.mpp[0])
 
 
-def pinned(name: str, weights: str | None, context: Context) -> tuple[PinnedEncoder, Path]:
+def pinned(encoder: Encoder, context: Context) -> tuple[PinnedEncoder, Path]:
     """Find a network's weights. Their checksum is remembered, and a preview downloads none."""
     return pin_encoder(
-        name,
-        context.workspace.locate(weights) if weights else None,
+        encoder,
+        context.workspace.locate(encoder.weights) if encoder.weights else None,
+        code=context.study.code.get(encoder.name),
         digest=context.checksums.of_file,
         download=not context.is_preview,
     )
@@ -69,7 +71,7 @@ def pin_backbone(context: Context) -> tuple[PinnedEncoder, Path]:
     """The network from which the classifier's training starts, and its weights."""
     assert context.study.tissue is not None
     backbone = context.study.tissue.backbone
-    network, weights = pinned(backbone.name, backbone.weights, context)
+    network, weights = pinned(backbone, context)
     if not network.recipe.shareable:
         raise InputError(
             f"tissue.backbone: a registered model carries its classifier, which {network.name}'s "

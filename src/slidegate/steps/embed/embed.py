@@ -17,6 +17,7 @@ from slidegate.steps.embed.feature_sets import FeatureSet, distinct_sets
 from slidegate.steps.embed.importing import import_slides
 from slidegate.steps.embed.index import index_of
 from slidegate.steps.embed.slide_jobs import SlideJob, embed_chunk, entries_of, slide_jobs, views_of
+from slidegate.steps.embed.trying_models import try_own_models
 from slidegate.study.cohort import is_s3
 from slidegate.study.schema import Study
 
@@ -32,6 +33,7 @@ _MOST_CPU_WORKERS_PER_NODE = 16
 def embed(context: Context) -> str:
     """Make the bags that the study lacks, and write their index and their contact sheets."""
     workspace, sets = context.workspace, distinct_sets(context)
+    try_own_models(context)
     index, made = index_features(sets, list(context.study.cohorts), context, _ACTIVITY)
     if sets[0].extraction:
         shown = index[index["features"] == sets[0].key]

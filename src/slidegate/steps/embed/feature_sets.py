@@ -1,7 +1,6 @@
 """Which folder of the feature store each variant reads."""
 
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
 
 from slidegate.features.imports import Provenance, require_alike
 from slidegate.features.store import Extraction, FeatureStore, Weights
@@ -9,6 +8,7 @@ from slidegate.features.tissue import TISSUE_FILE
 from slidegate.steps import keys
 from slidegate.steps.context import Context
 from slidegate.steps.embed.classifier import TissueResult, classifier_folder, pinned, tissue_filter
+from slidegate.study.cohort import Cohort
 from slidegate.study.learning import IMPORTED
 from slidegate.study.schema import Study
 from slidegate.study.unused import changed_keys
@@ -61,10 +61,12 @@ def _feature_sets(context: Context) -> dict[str, FeatureSet]:
     if study.imports_features:
         return {n: imported_set(study, workspace, v.tiles.limit) for n, v in variants.items()}
 
-    pin, sets = cache(partial(pinned, context=context)), {}
+    sets = {}
+    encoders = {variant.encoder.model_dump_json(): variant.encoder for variant in variants.values()}
+    networks = {settings: pinned(encoder, context) for settings, encoder in encoders.items()}
     for name, variant in variants.items():
         encoder, tiles = variant.encoder, variant.tiles
-        network, path = pin(encoder.name, encoder.weights)
+        network, path = networks[encoder.model_dump_json()]
         tissue = tissue_filter(study, workspace, tiles) if tiles.keep == "tumour" else None
         extraction = Extraction(
             tiles=tiles, encoder=network, precision=encoder.precision, tissue=tissue
@@ -80,19 +82,28 @@ def imported_set(study: Study, workspace: Workspace, limit: int | None) -> Featu
     """The bags of a study that imports its features, each cut to `limit` tiles."""
     declared = None
     for name, cohort in study.cohorts.items():
-        if features := cohort.features:
-            stated = Provenance(
-                encoder=features.encoder, tile_um=features.tile_um, context=bool(features.context)
-            )
+        if cohort.features:
+            stated = declared_by(cohort)
             declared = require_alike(
                 declared or stated, stated, f"cohort '{name}'", "another cohort holds"
             )
     assert declared is not None
-    tiles = study.tiles
-    expected = Provenance(
-        encoder=None if study.encoder.name == IMPORTED else study.encoder.name,
-        tile_um=tiles.size * tiles.mpp[0] if changed_keys(tiles) & {"size", "mpp"} else None,
-        context=declared.context,
-    )
+    expected = expected_by(study).model_copy(update={"context": declared.context})
     store = FeatureStore(workspace.features / keys.imported_set(declared, limit))
     return FeatureSet(store, declared=declared, expected=expected, limit=limit)
+
+
+def declared_by(cohort: Cohort) -> Provenance:
+    """What a cohort says of how its imported features were made."""
+    if (given := cohort.features) is None:
+        return Provenance()
+    return Provenance(encoder=given.encoder, tile_um=given.tile_um, context=bool(given.context))
+
+
+def expected_by(study: Study) -> Provenance:
+    """What the study's `encoder` and `tiles` ask of imported features, if they are given."""
+    tiles = study.tiles
+    return Provenance(
+        encoder=None if study.encoder.name == IMPORTED else study.encoder.name,
+        tile_um=tiles.size * tiles.mpp[0] if changed_keys(tiles) & {"size", "mpp"} else None,
+    )

@@ -18,7 +18,7 @@ def import_slides(
     store, agreed = features.store, features.declared
     assert agreed is not None
     # Bags that say the same of themselves need one check.
-    kinds = {(entry.provenance, job.declared): job for job, entry in reversed(present)}
+    kinds = {(entry.provenance, job.cohort): job for job, entry in reversed(present)}
     for (stored, _), job in kinds.items():
         agreed = _checked(agreed, Provenance.model_validate_json(stored), job, features)
     for job in due:
@@ -49,7 +49,7 @@ def import_slides(
 def _checked(
     agreed: Provenance, found: Provenance, job: SlideJob, features: FeatureSet
 ) -> Provenance:
-    if not job.declared and not (found.encoder and found.tile_um):
+    if not found.filled_from(job.declared).is_complete:
         raise InputError(
             f"{job.path} does not say which encoder and scale made it, so a mix would go unseen. "
             f"State them in cohort '{job.cohort}': "

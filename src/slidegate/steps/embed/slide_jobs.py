@@ -11,13 +11,16 @@ from slidegate.backends.s3 import SlideCache
 from slidegate.cohorts.manifest import combined_checksum
 from slidegate.cohorts.tables import load_csv
 from slidegate.features.bags import write_bag
+from slidegate.features.imports import Provenance
 from slidegate.features.store import Entry, entry_of
 from slidegate.runtime.files import atomic, file_digest
 from slidegate.slides.formats import slide_files
+from slidegate.slides.outline_choice import OutlineFile
 from slidegate.steps import keys
 from slidegate.steps.context import Context
+from slidegate.steps.data.outlines import outline_files
 from slidegate.steps.data.sources import PinnedFile, slide_cache, streamed
-from slidegate.steps.embed.feature_sets import FeatureSet
+from slidegate.steps.embed.feature_sets import FeatureSet, declared_by
 from slidegate.study.cohort import is_s3
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
@@ -37,8 +40,9 @@ class SlideJob:
     mpp: float | None
     context: Path | None
     """An imported slide's features at the lower magnification."""
-    declared: bool
-    """Whether the study says what made the imported features."""
+    declared: Provenance
+    """What its cohort says of imported features."""
+    outline: OutlineFile | None
     cache: SlideCache
     views: int = 1
 
@@ -49,7 +53,9 @@ class SlideJob:
     @cached_property
     def input_key(self) -> str:
         context = [file.checksum for file in self.files if file.is_context]
-        return keys.slide(self.checksum, self.mpp, context)
+        return keys.slide(
+            self.checksum, self.mpp, [*context, *([self.outline.key] if self.outline else [])]
+        )
 
     @property
     def size(self) -> int:
@@ -59,7 +65,7 @@ class SlideJob:
 def slide_jobs(context: Context) -> list[SlideJob]:
     """A job for each slide of the manifest."""
     study, workspace = context.study, context.workspace
-    files = [workspace.manifest, workspace.attributes]
+    files = [workspace.manifest, workspace.attributes, workspace.outline_list]
     return context.derived("slide jobs", files, lambda: _slide_jobs(study, workspace))
 
 
@@ -82,7 +88,8 @@ def _slide_jobs(study: Study, workspace: Workspace) -> list[SlideJob]:
         index=False
     ):
         files.setdefault((cohort, slide_id, path), []).append(PinnedFile(file, int(size), *pin))
-    jobs = []
+    jobs, outlines = [], outline_files(workspace)
+    declared = {name: declared_by(cohort) for name, cohort in study.cohorts.items()}
     for (name, slide_id, path), pinned in files.items():
         location, imported = study.cohorts[name].location, study.cohorts[name].features
         jobs.append(
@@ -96,7 +103,8 @@ def _slide_jobs(study: Study, workspace: Workspace) -> list[SlideJob]:
                 context=workspace.locate(imported.context) / path
                 if imported and imported.context
                 else None,
-                declared=bool(imported and imported.encoder and imported.tile_um),
+                declared=declared[name],
+                outline=outlines.get(slide_id),
                 cache=cache,
             )
         )
@@ -114,8 +122,11 @@ def embed_chunk(sets: tuple[FeatureSet, ...], jobs: list[SlideJob]) -> list[list
     done = [list(filter(None, entries)) for entries in found if all(entries)]
 
     checksums = {job.slide_id: job.checksum for job in due}
-    inputs = [SlideInput(partial(_located, job, checksums), job.mpp, job.views) for job in due]
-    for job, outcomes in zip(due, embed_together(_extractors(sets), inputs), strict=True):
+    inputs = [
+        SlideInput(partial(_located, job, checksums), job.mpp, job.views, job.outline)
+        for job in due
+    ]
+    for job, outcomes in zip(due, embed_together(extractors_of(sets), inputs), strict=True):
         identity = {"slide_checksum": checksums[job.slide_id], "input_key": job.input_key}
         done.append(
             [_stored(*pair, job.slide_id, identity) for pair in zip(sets, outcomes, strict=True)]
@@ -161,7 +172,7 @@ def _located(job: SlideJob, checksums: dict[str, str]) -> Iterator[Path]:
 
 
 @lru_cache(maxsize=1)
-def _extractors(sets: tuple[FeatureSet, ...]) -> list["Extractor"]:
+def extractors_of(sets: tuple[FeatureSet, ...]) -> list["Extractor"]:
     """Kept, so that a worker loads its networks once."""
     from slidegate.features.extractor import Extractor
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from slidegate.backends.mlflow.location import has_store
 from slidegate.backends.mlflow.store import open_store
+from slidegate.backends.pyfunc import is_registered_by
 from slidegate.cohorts.tables import export_csv
 from slidegate.errors import InputError
 from slidegate.evaluation.comparison import Scores, standings
@@ -25,7 +26,7 @@ from slidegate.steps.walk import run_through
 _ACTIVITY = "Evaluating"
 
 
-def evaluate(model: str | None, context: Context) -> Evaluation:
+def evaluate(model: str | None, context: Context, *, trust_code: bool = False) -> Evaluation:
     """`model` is a URI or a folder; by default, the champion."""
     study, workspace, progress = context.study, context.workspace, context.progress
     if model is None or not Path(model).is_dir():
@@ -33,6 +34,8 @@ def evaluate(model: str | None, context: Context) -> Evaluation:
             model = model or store.registry.champion_uri()
     with fetched(model, workspace) as folder:
         card = Card.read(folder)
+        if not (trust_code or is_registered_by(study, model)):
+            card.require_trusted(study.code.values())
         seen = card.seen
         if seen.withheld and has_store(study, workspace):
             with open_store(study, workspace) as store:

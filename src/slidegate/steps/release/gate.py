@@ -17,16 +17,22 @@ from slidegate.steps.context import Context
 from slidegate.steps.embed.classifier import TissueResult
 from slidegate.steps.release.champion import ChampionScores, score_champion
 from slidegate.steps.release.descriptions import MODEL_CARD
-from slidegate.steps.release.leaks import copies_among_external, counted_twice, leaks_of
+from slidegate.steps.release.leaks import (
+    copies_among_external,
+    counted_twice,
+    leaks_of,
+    pretraining_notes,
+)
 from slidegate.steps.release.lost_records import lost_records
 from slidegate.steps.release.results import GateResult
 from slidegate.steps.release.standing import rival_of, verdict_tags
 from slidegate.steps.release.versions import record_version
 from slidegate.steps.results import AuditResult, Sweep
-from slidegate.steps.sweep.ensembles import Ensemble, for_people, plan_sweep
+from slidegate.steps.sweep.ensembles import Ensemble, for_people
 from slidegate.steps.sweep.ledger import Ledger, attempt_of
 from slidegate.steps.sweep.packaging import fingerprints
 from slidegate.steps.sweep.scores import external_slides, scores_of
+from slidegate.steps.sweep.search import chosen
 
 
 def gate(context: Context) -> str:
@@ -51,7 +57,7 @@ def _judged(sweep: Sweep, store: Store, context: Context) -> tuple[GateResult, s
     """Judge the candidate, and keep the attempt. Returns the verdict and the model card."""
     study, workspace, tracked = context.study, context.workspace, store.tracked()
     key, external = key_of(demands.gate(context).inputs), study.named("external")
-    candidate, ledger = plan_sweep(context)[sweep.candidate], Ledger(store, workspace.attempts)
+    candidate, ledger = chosen(context)[sweep.candidate], Ledger(store, workspace.attempts)
     history = ledger.history(attempt_of(sweep, candidate, context), candidate.tasks)
     slides = external_slides(candidate, external)
     slides["copy_of"] = slides["slide_id"].map(copies_among_external(candidate, context))
@@ -83,7 +89,7 @@ def _judged(sweep: Sweep, store: Store, context: Context) -> tuple[GateResult, s
     )
     facts = CardFacts(
         study=study,
-        name=sweep.candidate,
+        name=candidate.point,
         variant=candidate.variant,
         imported=candidate.features.imported,
         classifier=TissueResult.read(workspace).model if study.tissue else "",
@@ -125,5 +131,5 @@ def _verdict(
         attempts={cohort: history.number(cohort) for cohort in study.named("external")},
         strata=study.strata,
     )
-    notes = [*verdict.notes, *leaks.notes, *champion.notes]
+    notes = [*verdict.notes, *leaks.notes, *pretraining_notes(candidate, slides), *champion.notes]
     return verdict.model_copy(update={"notes": notes, "holds": holds})

@@ -11,6 +11,7 @@ from slidegate.backends.mlflow.tracked import MODEL_KEY
 from slidegate.cohorts.patches import cut_from
 from slidegate.features.bags import StoredBag
 from slidegate.features.copies import KnownSlides
+from slidegate.features.presets import PRETRAINED_ON, usual_name
 from slidegate.features.store import OK, Extraction, FeatureStore
 from slidegate.inference.fingerprints import Fingerprints
 from slidegate.runtime.files import key_of, write_text
@@ -20,6 +21,7 @@ from slidegate.steps.embed.classifier import PATCH_LIST
 from slidegate.steps.receipts import Receipt
 from slidegate.steps.sweep.ensembles import Ensemble
 
+_IDS_OF = {"TCGA": r"TCGA-\w\w-\w{4}", "CPTAC": r"C3[LN]-\d{5}", "GTEx": r"GTEX-\w{4}"}
 _ACTIVITY = "Looking for copies among the slides"
 
 
@@ -47,7 +49,7 @@ def copies_among_external(candidate: Ensemble, context: Context) -> dict[str, st
         context.progress.report(_ACTIVITY)
         known = KnownSlides({name: StoredBag(store.bag(name)) for name in internal})
         likenesses = {name: known.likeness(StoredBag(store.bag(name))) for name in external}
-        copies = {}
+        copies: dict[str, str] = {}
         for _, cohort in usable[is_external].groupby("cohort"):
             copies |= _copies_within(cohort, store)
         copies |= {name: found.original for name, found in likenesses.items() if found.is_copy}
@@ -96,6 +98,21 @@ def leaks_of(
     in_patches, doubt = _in_patches(name, extraction, external, store)
     seen = learnt.covers(external) | copied | in_patches
     return Leaks(seen.groupby(external["patient_id"]).transform("any").astype(bool), notes + doubt)
+
+
+def pretraining_notes(candidate: Ensemble, external: pd.DataFrame) -> list[str]:
+    """Say where the encoder may have seen external slides. It saw no labels, so this is no leak."""
+    features = candidate.features
+    name = features.imported.encoder if features.imported else candidate.variant.encoder.name
+    notes = []
+    for source in PRETRAINED_ON.get(usual_name(name or ""), []):
+        known = external[external["patient_id"].str.contains(_IDS_OF[source], case=False)]
+        notes += [
+            f"The encoder {name} was pretrained on {source}, where {count} patients of '{cohort}' "
+            "come from. It saw no labels, but results there may be better than at a new hospital."
+            for cohort, count in known.groupby("cohort")["patient_id"].nunique().items()
+        ]
+    return notes
 
 
 def _in_patches(

@@ -15,11 +15,14 @@ from slidegate.reports.comparison import CohortComparison, write_comparison
 from slidegate.runtime.progress import Progress
 from slidegate.steps.context import Context
 from slidegate.steps.results import AuditResult, Comparison, Sweep
-from slidegate.steps.sweep.ensembles import Ensemble, plan_sweep
+from slidegate.steps.sweep.ensembles import Ensemble
 from slidegate.steps.sweep.ledger import Ledger, attempt_of
+from slidegate.steps.sweep.other_tools import others_scores
 from slidegate.steps.sweep.scores import HELD_OUT, score_all, scores_of
+from slidegate.steps.sweep.search import chosen
 from slidegate.steps.sweep.tracking import COMPARED
-from slidegate.study.schema import FULL, Study
+from slidegate.study.schema import Study
+from slidegate.study.variants import FULL
 from slidegate.study.workspace import Workspace
 
 _REPORT = "report.html"
@@ -28,7 +31,7 @@ _REPORT = "report.html"
 def compare(context: Context) -> None:
     """Score the variants, write the report, and log its figures to the sweep's runs."""
     study, workspace = context.study, context.workspace
-    sweep, planned = Sweep.read(workspace), plan_sweep(context)
+    sweep, planned = Sweep.read(workspace), chosen(context)
     ensembles, external = [planned[name] for name in sweep.models], study.named("external")
     folder = Comparison.path(workspace).parent
     candidate = planned[sweep.candidate]
@@ -38,6 +41,7 @@ def compare(context: Context) -> None:
         )
     score_all(ensembles, context)
     scores = {ensemble.name: scores_of(ensemble, external) for ensemble in ensembles}
+    scores |= others_scores(scores[FULL], context)
     cohorts = []
     for cohort in scores[FULL]:
         variants = {name: scored[cohort] for name, scored in scores.items() if cohort in scored}
@@ -92,7 +96,7 @@ def _log_variants(
     external: list[str],
 ) -> None:
     """Give each variant's run the scores of its ensemble, and each trial's run its own."""
-    by_run = {sweep.variant_runs[name]: cohorts for name, cohorts in scores.items()}
+    by_run = {sweep.variant_runs[e.point]: scores[e.name] for e in ensembles}
     for ensemble in ensembles:
         for trial in ensemble.trials:
             is_alone = len(ensemble.trials) == 1

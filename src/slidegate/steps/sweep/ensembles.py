@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import fmean
 
 import pandas as pd
 
@@ -15,7 +16,8 @@ from slidegate.steps import keys
 from slidegate.steps.context import Context
 from slidegate.steps.embed.feature_sets import FeatureSet, feature_sets
 from slidegate.steps.receipts import Digest, Inputs, Receipt
-from slidegate.study.schema import FULL, Study, Variant, stratum_column
+from slidegate.study.schema import Study, stratum_column
+from slidegate.study.variants import FULL, Variant
 from slidegate.study.workspace import Workspace
 from slidegate.training.trials import Trial
 
@@ -48,7 +50,17 @@ class Ensemble:
     def model_key(self) -> str:
         """From the weights themselves: training a trial twice need not give the same ones."""
         weights = [self.digest(trial.weights) for trial in self.trials]
-        return keys.model(self.variant, self.trials[0].scheme, weights, self.features.key)
+        first = self.trials[0]
+        return keys.model(self.variant, first.scheme, weights, self.features.key, first.code)
+
+    @property
+    def point(self) -> str:
+        """Its name with the settings that a search gave it, if there is one."""
+        return self.trials[0].variant_name
+
+    @property
+    def validation_auroc(self) -> float:
+        return fmean(trial.result().best["validation/auroc"] for trial in self.trials)
 
     @cached_property
     def decider(self) -> Decider:
@@ -91,7 +103,7 @@ def with_bags(slides: pd.DataFrame, index: pd.DataFrame) -> pd.DataFrame:
 
 
 def for_people(slides: pd.DataFrame) -> pd.DataFrame:
-    return slides.drop(columns=[name for name in _BAG_COLUMNS if name != "status"])
+    return slides.drop(columns=[name for name in _BAG_COLUMNS if name != "status"], errors="ignore")
 
 
 def plan_sweep(context: Context) -> dict[str, Ensemble]:
@@ -158,12 +170,13 @@ def _trials(
 ) -> tuple[list[Trial], list[Inputs]]:
     """A trial for each fold and seed, in a folder named after its key, and the keys' parts."""
     scheme, trials, parts = context.study.labels, [], []
+    code = context.study.code.get(variant.model.name)
     first, repeats = variant.training.seed, variant.training.repeats
     for fold, slides in folds.items():
         for seed in range(first, first + repeats):
             training = variant.training.model_copy(update={"seed": seed, "repeats": 1})
             seeded = variant.model_copy(update={"training": training})
-            parts.append(keys.trial(seeded, scheme, slides, features.key))
+            parts.append(keys.trial(seeded, scheme, slides, features.key, code))
             trial = Trial(
                 name=name + f" fold {fold}" * (len(folds) > 1) + f" seed {seed}" * (repeats > 1),
                 variant_name=name,
@@ -173,6 +186,7 @@ def _trials(
                 slides=slides,
                 store=features.store,
                 folder=context.workspace.trials / key_of(parts[-1]),
+                code=code,
             )
             trials.append(trial)
     return trials, parts

@@ -6,18 +6,21 @@ from pathlib import Path
 import numpy as np
 
 from slidegate.features.bags import StoredBag, at_magnification
-from slidegate.features.recipes import Recipe
+from slidegate.features.presets import Recipe
 from slidegate.features.tissue import TISSUE_FILE
 from slidegate.inference.card import CARD_FILE, ENCODER_FILE, REFERENCE_FILE, Card
 from slidegate.inference.familiarity import Reference, fit_reference, summary_of
 from slidegate.inference.fingerprints import Fingerprints
 from slidegate.runtime.files import key_of, write_text
 from slidegate.steps.sweep.ensembles import Ensemble
+from slidegate.study.cohort import RegionChoice
 
 _REFERENCE_PATIENTS = 500
 
 
-def package(ensemble: Ensemble, data_version: str, folder: Path) -> None:
+def package(
+    ensemble: Ensemble, data_version: str, folder: Path, regions: RegionChoice | None = None
+) -> None:
     features, trials = ensemble.features, ensemble.trials
     members = [f"member-{number}.safetensors" for number in range(len(trials))]
     for trial, member in zip(trials, members, strict=True):
@@ -34,6 +37,8 @@ def package(ensemble: Ensemble, data_version: str, folder: Path) -> None:
         imported=features.imported,
         imported_limit=features.limit,
         model=ensemble.variant.model,
+        code=trials[0].code,
+        regions=regions,
         features=first.features,
         context=first.context,
         members=members,

@@ -12,9 +12,9 @@ from slidegate.steps import keys
 from slidegate.steps.context import Context
 from slidegate.steps.sweep.ensembles import Ensemble, trials_of
 from slidegate.steps.sweep.scores import HELD_OUT
+from slidegate.study.learning import keys_ignored_by
 from slidegate.study.overrides import flattened
-from slidegate.study.schema import Variant
-from slidegate.study.unused import keys_ignored_by
+from slidegate.study.variants import Variant
 from slidegate.training.trials import Trial
 
 _PARENT, _NAME = "mlflow.parentRunId", "mlflow.runName"
@@ -95,11 +95,11 @@ class SweepLog:
         """Log each variant's validation AUROC. The sweep's run then stands for the candidate."""
         for name, auroc in validation.items():
             self._store.log_metrics(self.variant_runs[name], [{VALIDATION_AUROC: auroc}])
-        self._store.set_tags(self.variant_runs[candidate.name], {"candidate": "yes"})
+        self._store.set_tags(self.variant_runs[candidate.point], {"candidate": "yes"})
         # First, since a run's parameters can never be changed.
-        self.set_tags(**{_NAME: f"{self._name}: {candidate.name}"}, candidate=candidate.name)
-        self._store.log_params(self.run_id, self._params(candidate.name, candidate.variant))
-        self._store.log_metrics(self.run_id, [{VALIDATION_AUROC: validation[candidate.name]}])
+        self.set_tags(**{_NAME: f"{self._name}: {candidate.point}"}, candidate=candidate.point)
+        self._store.log_params(self.run_id, self._params(candidate.point, candidate.variant))
+        self._store.log_metrics(self.run_id, [{VALIDATION_AUROC: validation[candidate.point]}])
 
     def _is_ours(self, run: Run) -> bool:
         """The gate scores this folder's trials, so a run's model must be made of those."""
@@ -152,9 +152,14 @@ class SweepLog:
 
     def _params(self, name: str, variant: Variant) -> dict[str, object]:
         """Every run has the same names, so that they line up. What had no effect says so."""
-        params = dict(flattened(variant.model_dump() | {"split": self._study.split.model_dump()}))
+        split = self._study.split.model_dump() | {
+            "table": [t.path for t in self._study.split.table]
+        }
+        params = dict(flattened(variant.model_dump() | {"split": split}))
         model, features = variant.model, self._ensembles[name].features
         params |= {f"model.{key}": _UNUSED for key in keys_ignored_by(model.name, model.fusion)}
+        if code := self._study.code.get(model.name):
+            params["model.code"] = code.key
         if features.extraction is None or not model.reads_slides:
             params |= {key: _UNUSED for key in params if key.startswith(("tiles.", "encoder."))}
         if model.reads_slides and (imported := features.imported):

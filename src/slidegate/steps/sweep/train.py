@@ -2,7 +2,6 @@
 
 import tempfile
 from pathlib import Path
-from statistics import fmean
 
 from slidegate.backends.mlflow.store import Store, open_store
 from slidegate.backends.mlflow.tracked import MODEL_KEY, SWEEP
@@ -13,10 +12,11 @@ from slidegate.steps.results import Sweep
 from slidegate.steps.sweep.ensembles import Ensemble, plan_sweep, trials_of
 from slidegate.steps.sweep.model_files import model_faults, vouch_for
 from slidegate.steps.sweep.packaging import fingerprints, package
+from slidegate.steps.sweep.search import winners
 from slidegate.steps.sweep.seen import keep_fingerprints
 from slidegate.steps.sweep.tracking import SweepLog
 from slidegate.steps.sweep.trial_jobs import run_trials
-from slidegate.study.schema import FULL
+from slidegate.study.variants import FULL
 
 _ACTIVITY = "Training"
 
@@ -37,15 +37,17 @@ def train(context: Context) -> str:
                 log.add_failed(ended, failure)
             else:
                 log.add_finished(ended)
-        for trial in ensembles[FULL].trials:
+        # The run keeps its first candidate, since that may since have met an external cohort.
+        first = log.tags.get("candidate", "")
+        variants = winners(ensembles, kept=[first])
+        for trial in variants[FULL].trials:
             if trial.name in failures:
                 raise SlidegateError(f"The trial '{trial.name}' failed. {failures[trial.name]}")
 
-        finished = {name: ensemble for name, ensemble in ensembles.items() if ensemble.finished}
-        scores = {name: _validation_auroc(ensemble) for name, ensemble in finished.items()}
-        eligible = (name for name in finished if _can_stand(finished[name], finished[FULL]))
-        # The run keeps its first candidate, since that may since have met an external cohort.
-        best = finished[log.tags.get("candidate") or max(eligible, key=scores.__getitem__)]
+        finished = {name: ensemble for name, ensemble in variants.items() if ensemble.finished}
+        scores = {name: e.validation_auroc for name, e in ensembles.items() if e.finished}
+        eligible = [e for e in finished.values() if _can_stand(e, finished[FULL])]
+        best = max(eligible, key=lambda e: (e.point == first, scores[e.point]))
         log.add_choice(best, scores)
         log.set_tags(
             **{MODEL_KEY: best.model_key},
@@ -54,19 +56,20 @@ def train(context: Context) -> str:
             model_uri=_stored_model(best, store, log.run_id, context),
         )
 
-    sweep = Sweep(
+    Sweep(
         run_id=log.run_id,
         data_version=workspace.data_version(),
-        candidate=log.tags["candidate"],
+        candidate=best.name,
         model_uri=log.tags["model_uri"],
         models={name: ensemble.model_key for name, ensemble in finished.items()},
+        points={name: ensemble.point for name, ensemble in finished.items()},
         validation_auroc=scores,
         failures=dict(sorted(failures.items())),
         trained=len(due),
         variant_runs=log.variant_runs,
         trial_runs=log.trial_runs,
     ).write(workspace)
-    return f"{len(due)} of {len(trials)} trials were new; candidate: {sweep.candidate}"
+    return f"{len(due)} of {len(trials)} trials were new; candidate: {best.point}"
 
 
 def _stored_model(candidate: Ensemble, store: Store, run_id: str, context: Context) -> str:
@@ -80,7 +83,7 @@ def _stored_model(candidate: Ensemble, store: Store, run_id: str, context: Conte
         return uri
     keep_fingerprints(store, run_id, fingerprints(candidate))
     with tempfile.TemporaryDirectory(dir=context.workspace.state) as folder:
-        package(candidate, context.workspace.data_version(), Path(folder))
+        package(candidate, context.workspace.data_version(), Path(folder), context.study.regions)
         if uri:  # In place, since a registered version may point at it.
             store.write_model(uri, Path(folder))
         else:
@@ -88,10 +91,6 @@ def _stored_model(candidate: Ensemble, store: Store, run_id: str, context: Conte
     store.store_once(uri, ENCODER_FILE)
     vouch_for(store.local_folder(uri))
     return uri
-
-
-def _validation_auroc(ensemble: Ensemble) -> float:
-    return fmean(trial.result().best["validation/auroc"] for trial in ensemble.trials)
 
 
 def _can_stand(ensemble: Ensemble, full: Ensemble) -> bool:
