@@ -10,7 +10,7 @@ from slidegate.models.catalogue import MODELS, SHARED_SOURCES, entry_of
 from slidegate.steps import keys
 from slidegate.steps.receipts import NOT_MADE, Receipt
 from slidegate.steps.table import STEPS, steps_through
-from slidegate.study.learning import MODEL_NAMES, Model
+from slidegate.study.learning import MODEL_NAMES
 from slidegate.study.loading import load_study
 from slidegate.study.setup import PRESETS, STAGES
 from tools.dvc_stages import stages

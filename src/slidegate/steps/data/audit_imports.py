@@ -77,7 +77,9 @@ def import_suite(slides: pd.DataFrame, checksums: pd.Series, context: Context) -
             agreed = (agreed or found).filled_from(found)
         if not found.is_complete:
             rows.append({"file": cohort, "unknown": f"{names}: the encoder or scale is not stated"})
-    table = pd.DataFrame(rows, columns=["file", "problem", "unknown", "mismatch"]).fillna("")
+    table = pd.DataFrame(
+        rows, columns=["file", "problem", "unknown", "mismatch"], dtype=str
+    ).fillna("")
     return Suite("imported-features", table, _CHECKS)
 
 

@@ -82,7 +82,9 @@ def outline_suite(study: Study, workspace: Workspace) -> Suite:
             regions = study.cohorts[name].regions
             assert regions is not None
             rows += [{"file": name} | row for row in _faults(slides, regions, workspace)]
-    table = pd.DataFrame(rows, columns=["file", "lacking", "problem", "unknown"]).fillna("")
+    table = pd.DataFrame(rows, columns=["file", "lacking", "problem", "unknown"], dtype=str).fillna(
+        ""
+    )
     return Suite("outlines", table, _CHECKS)
 
 
