@@ -262,7 +262,7 @@ class Study:
 
     @environment(SWITCHES)
     def embed(self, slide: Location, *, mpp: float | None = None) -> Embedding:
-        """Tile and embed a local slide with the study's settings. Nothing is stored."""
+        """Tile and embed a whole local slide with the study's own settings. Nothing is stored."""
         from slidegate.features.embedding import SlideInput
 
         source = SlideInput.at(Path(slide).expanduser(), mpp)
@@ -287,7 +287,8 @@ class Study:
             return self._loaded[1]
         with TemporaryDirectory() as scratch:
             checksums = Checksums(Path(scratch, "checksums"))
-            context = Context(settings, self._workspace, SILENT, RayOnDemand(), checksums)
+            unvaried = settings.model_copy(update={"search": {}, "ablations": {}})
+            context = Context(unvaried, self._workspace, SILENT, RayOnDemand(), checksums)
             features = distinct_sets(context)[0]
         if features.extraction is None or features.weights is None:
             raise InputError(f"'{settings.name}' imports its features, so it embeds nothing.")

@@ -168,7 +168,7 @@ def test_a_failed_audit_reaches_the_user_and_the_ui_before_any_ray_job(lab, stud
     (run,) = lab.kubeflow.runs
     page = study / "reports/cluster" / run.id / "reports/audit/index.html"
     assert "perhaps" in printed.out
-    assert f"The labels have errors. All of them are in {page}" in printed.err
+    assert f"All are in {page}" in printed.err
     assert "perhaps" in page.read_text()
     assert "perhaps" in Path(run.artifact("validate-labels", "audit")["uri"]).read_text()
     started_steps = (lab.workspace(run) / "slidegate.log").read_text()

@@ -65,5 +65,5 @@ def test_imported_bags_obey_the_limit_and_must_have_the_encoder_named(tmp_path):
         with h5py.File(path) as bag:
             assert np.array_equal(bag["features"], bag["coords"][()] / 256)
     refusal = slidegate("embed", tmp_path, expect=2, encoder="resnet50").err
-    assert "holds virchow2 on 256 µm tiles" in refusal
-    assert "ask for resnet50" in refusal
+    assert "virchow2 on 256 µm tiles" in refusal
+    assert "asks for resnet50" in refusal

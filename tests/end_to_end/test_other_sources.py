@@ -64,7 +64,7 @@ def test_a_model_trained_on_imported_features_predicts_from_features(study, ray_
 
     with h5py.File(file, "r+") as stamp:
         stamp.attrs["extractor"] = "uni"
-    assert "Features cannot be mixed" in slidegate("embed", study, expect=2, **settings).err
+    assert "features cannot be mixed" in slidegate("embed", study, expect=2, **settings).err
 
 
 @needs_shared

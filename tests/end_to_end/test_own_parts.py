@@ -109,6 +109,8 @@ def test_a_users_model_is_compared_promoted_and_sent_elsewhere(
     expected = opened(study).model("models:/small/1").predict(slide).slides["idh_mutant"][0]
     champion.close()
     source.unlink()
+    assert "there is no file" in opened(study).plan().error
+    assert opened(study).champion().predict(slide).slides["status"][0] == "ok"
     elsewhere = tmp_path / "elsewhere"
     elsewhere.mkdir()
     shutil.copy(first_run.study / "study.yaml", elsewhere)

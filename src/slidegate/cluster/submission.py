@@ -63,6 +63,7 @@ def prepare(
 ) -> tuple[Submission, dict[str, Path]]:
     """Check all that can be checked from here. Also returns the tables to send, by name."""
     _require_room(study, cluster)
+    study.require_code(workspace.folder)
     if "encoder.weights" in study.search:
         raise InputError("A search over `encoder.weights` cannot be submitted. Use ablations.")
     changes: dict[str, Any] = {

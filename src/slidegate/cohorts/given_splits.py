@@ -39,7 +39,8 @@ def given_split(
     if split.column:
         origin = f"The column '{split.column}'"
         listed = slides.assign(value=slides[stratum_column(split.column)])
-        folds = _by_one_column(listed[listed["value"] != ""], origin)
+        may_be_folds = bool(re.search("fold|cv", split.column, re.IGNORECASE))
+        folds = _by_one_column(listed[listed["value"] != ""], origin, may_be_folds)
     else:
         origin = listing(path.name for path in files)
         folds = [
@@ -78,18 +79,32 @@ def given_split(
 
 def _in_table(path: Path, sheet: str | None, slides: pd.DataFrame, study: Study) -> list[Fold]:
     ids = [*USUAL_HEADERS["patient_id"], *USUAL_HEADERS["slide_id"]]
+    if path.suffix.lower() == ".json":
+        raise InputError(f"{path.name}: save the split as a table of ids, with `part` and `fold`.")
     cells = read_table(path, expect=[*ids, "train", "val", "test"], sheet=sheet)
     part, fold = (find_column(cells, headers) for headers in (_PART_HEADERS, _FOLD_HEADERS))
-    if not (part or fold):
+    wide = _in_order(pd.Series([h for h in cells if re.fullmatch(r"fold\d+", header_key(h))]))
+    if not (part or fold or wide):
         return [_as_clam_lists(cells, slides, study)]
     if not find_column(cells, ids):
         raise InputError(f"{path.name} needs a column `patient_id` or `slide_id`.")
     pairs = rows_for(cells, slides, study)
+    if pairs.empty:
+        raise _no_match(cells[find_column(cells, ids)], slides, path.name)
+    if not (part or fold):  # A column of parts for each fold, as in Patho-Bench.
+        return [pairs.assign(part=_parts(pairs["row"].map(cells[h]), path.name)) for h in wide]
     if not (part and fold):
         values = known(cells[part or fold])
         listed = pairs.assign(value=pairs["row"].map(values))
-        return _by_one_column(listed[listed["value"] != ""], path.name)
+        return _by_one_column(listed[listed["value"] != ""], path.name, bool(fold))
     pairs = pairs.assign(part=pairs["row"].map(cells[part]), fold=pairs["row"].map(cells[fold]))
+    if (known(pairs["fold"]) == "").any() or (
+        pairs["fold"].nunique() > 1 and pairs["slide_id"].is_unique
+    ):
+        raise InputError(
+            f"{path.name} has both '{part}' and '{fold}', so it must give every patient's part in "
+            f"every fold. For one held-out test set, delete '{fold}'. For folds, delete '{part}'."
+        )
     pairs["part"] = _parts(pairs["part"], path.name)
     return [pairs[pairs["fold"] == name] for name in _in_order(pairs["fold"])]
 
@@ -100,20 +115,32 @@ def _as_clam_lists(cells: pd.DataFrame, slides: pd.DataFrame, study: Study) -> F
     for header in cells:
         if part := _PARTS.get(header_key(header)):
             ids, words = without_added_decimals(cells[header]), cells[header].str.lower()
-            if words.isin(["true", "false"]).all():
-                ids = cells.iloc[:, 0][words == "true"]
+            if words.isin(["true", "false", "1", "0"]).all():
+                ids = cells.iloc[:, 0][words.isin(["true", "1"])]
             lists.append(pd.DataFrame({"id": ids, "part": part}))
     if not lists:
         raise InputError(f"{file} needs a column `part` or `fold`, or CLAM's train, val and test.")
     listed = pd.concat(lists, ignore_index=True)
     pairs = slides_named(listed["id"], slides, study, ["slide_id", "patient_id"], file)
+    if pairs.empty:
+        raise _no_match(listed["id"], slides, file)
     return pairs.assign(part=pairs["row"].map(listed["part"]))
 
 
-def _by_one_column(listed: pd.DataFrame, origin: str) -> list[Fold]:
-    """Its `value` is a part, or the fold in which the patient is tested."""
+def _no_match(ids: pd.Series, slides: pd.DataFrame, file: str) -> InputError:
+    return InputError(
+        f"{file} names none of the internal patients or slides. It has {listing(ids, 3)}, and the "
+        f"study has {listing(slides['patient_id'].unique(), 3)}."
+    )
+
+
+def _by_one_column(listed: pd.DataFrame, origin: str, may_be_folds: bool) -> list[Fold]:
+    """Its `value` is a part, or the fold in which the patient is tested.
+
+    Under another header, 0 and 1 may well stand for train and test.
+    """
     values = without_added_decimals(listed["value"])
-    if not values.str.fullmatch(r"(?i)(fold[ _-]?)?\d+").all():
+    if not (may_be_folds and values.str.fullmatch(r"(?i)(fold[ _-]?)?\d+").all()):
         return [listed.assign(part=_parts(values, origin))]
     names = _in_order(values)
     return [listed.assign(part=values.eq(n).map({True: "test", False: "train"})) for n in names]
@@ -124,7 +151,7 @@ def _parts(values: pd.Series, origin: str) -> pd.Series:
     if len(strange := values[parts == ""].unique()):
         raise InputError(
             f"{origin} holds {listing(map(repr, strange))}. Write train, validation or test for "
-            "every patient, or else the number of their fold."
+            "every patient. Or, in a column named fold, write the fold (0 or more) that tests them."
         )
     return parts
 

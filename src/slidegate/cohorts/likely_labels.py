@@ -1,6 +1,7 @@
 """Which columns of a table look like labels, and what their classes could be called."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 
 import pandas as pd
@@ -12,12 +13,23 @@ from slidegate.study.scheme import RESERVED, UNKNOWN
 
 _MOST_CLASSES, _FEWEST_PATIENTS = 10, 3
 _NEGATIVE = re.compile(
-    r"0|n|no|false|wt|wildtype|absent|low|normal|benign|intact|retained|mss|neg.*|(non|un).+|.*-"
+    r"[a-z]?0|n|no|nein|false|wt|wild.?type|absent|low|normal|benign|intact|retained|mss|pmmr|阴性"
+    r"|neg.*|(non|un).+|(no|not|nicht|kein)\b.+|[^+]*-|<.*"
 )
+_SIGNS = [
+    *[(r"^-(?=\d)", "minus "), (r"(?<=\d)\+(?=\d)", " plus "), (r"-(?=$|[/,])", " negative ")],
+    *[
+        (r"\+", " positive "),
+        ("<", " under "),
+        (">", " over "),
+        ("≤", " at most "),
+        ("≥", " at least "),
+    ],
+]
 # These describe a patient or a slide, and are seldom what a model is meant to predict.
 _DESCRIPTIVE = re.compile(
     r"sex|gender|race|ethnicity|age|year|site|scanner|stain|batch|block|cohort|source|split|fold"
-    r"|set|part|partition|magnification"
+    r"|set|part|partition|magnification|lab|laboratory|dataset|clinic|country"
 )
 
 
@@ -35,11 +47,12 @@ def likely_labels(cells: pd.DataFrame, patients: pd.Series) -> list[LikelyLabel]
     """Return the columns with a few values, each patient having one. The likeliest is first."""
     usual = [h for key, headers in USUAL_HEADERS.items() if key != "grade" for h in headers]
     columns = [c for c in cells if c.strip() and c not in find_columns(cells, usual)]
-    found = filter(None, (as_label(cells[column], patients) for column in columns))
+    found = filter(None, (as_label(cells, column, patients) for column in columns))
     return sorted(found, key=lambda label: bool(_DESCRIPTIVE.fullmatch(header_key(label.column))))
 
 
-def as_label(cells: pd.Series, patients: pd.Series) -> LikelyLabel | None:
+def as_label(table: pd.DataFrame, column: str, patients: pd.Series) -> LikelyLabel | None:
+    cells, place = table[column], list(table).index(column) + 1
     values = known(cells).loc[lambda given: given != ""]
     keys = value_keys(values)
     sizes = patients[values.index].groupby(keys).nunique()
@@ -50,19 +63,23 @@ def as_label(cells: pd.Series, patients: pd.Series) -> LikelyLabel | None:
     spellings = sorted(values.groupby(keys).first(), key=_place)
     classes: dict[str, str] = {}
     for number, spelling in enumerate(spellings, start=1):
-        name = _name(re.sub(r"-$", " negative", spelling).replace("+", " positive"))
+        name = _name(spelling)
         is_taken = not name or name == UNKNOWN or value_key(name) in map(value_key, classes)
         classes[f"class_{number}" if is_taken else name] = spelling
-    task = _name(str(cells.name)) or "label"
+    # A header in another script gives no name, so its column's place has to do.
+    task = _name(str(cells.name)) or f"label_{place}"
     counts = [int(sizes[value_key(spelling)]) for spelling in spellings]
     return LikelyLabel(str(cells.name), task + "_label" * (task in RESERVED), classes, counts)
 
 
 def _place(spelling: str) -> tuple[bool, list[int], str]:
-    key = value_key(spelling)
+    key = spelling.casefold()
     return not _NEGATIVE.fullmatch(key), [*map(int, re.findall(r"\d+", key))], key
 
 
 def _name(text: str) -> str:
-    words = re.findall(r"[a-z0-9]+", re.sub(r"^-(?=\d)", "minus ", text.casefold()))
+    for sign, word in _SIGNS:
+        text = re.sub(sign, word, text)
+    plain = unicodedata.normalize("NFKD", text.casefold()).encode("ascii", "ignore").decode()
+    words = re.findall(r"[a-z0-9]+", plain)
     return "_".join(words)[:40].rstrip("_")

@@ -1,7 +1,7 @@
 """Pairs slides with their files of outlines."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import pandas as pd
@@ -12,11 +12,14 @@ from slidegate.errors import InputError, listing
 _SUFFIXES = (".geojson", ".json", ".xml")
 
 
-def outlines_for(slides: Mapping[str, str], folder: Path) -> dict[str, Path]:
+def outlines_for(
+    slides: Mapping[str, str], folder: Path, neighbours: Iterable[str] = ()
+) -> dict[str, Path]:
     """Return the file of each slide that has one. `slides` has their paths, by slide id.
 
     A file is named after the slide's file, with or without its suffix, or after its id. Where
-    slides share a name, its folders must be theirs.
+    slides share a name, its folders must be theirs. `neighbours` are other slides beside
+    them, whose outlines must not be taken for theirs.
     """
     if not folder.is_dir():
         raise InputError(f"There is no folder of outlines at {folder}.")
@@ -30,13 +33,17 @@ def outlines_for(slides: Mapping[str, str], folder: Path) -> dict[str, Path]:
     named = pd.Series([path.stem for path in files], dtype=str)
     placed = pd.Series([str(path.relative_to(folder).with_suffix("")) for path in files], dtype=str)
     found = defaultdict(list)
-    for path, by_name, by_place in zip(
-        files, files_by_name(named, owners), files_by_name(placed, owners), strict=True
-    ):
-        meant = [owners[slide] for slide in (by_place if by_name[1:] else by_name)]
-        meant = [by_id[key]] if (key := path.stem.casefold()) in by_id else meant
-        if meant[1:]:
-            raise InputError(f"{path} could be for {listing(meant)}. Name it after one of these.")
+    every = dict.fromkeys([*owners, *neighbours])
+    candidates = zip(files_by_name(named, every), files_by_name(placed, every), strict=True)
+    for path, (by_name, by_place) in zip(files, candidates, strict=True):
+        fitting = by_place if by_name[1:] else by_name
+        meant = [owners[slide] for slide in fitting if slide in owners]
+        if meant and fitting[1:]:
+            raise InputError(
+                f"{path} could be for {listing(fitting)}. Put it in a folder like its slide's."
+            )
+        if not by_name and (key := path.stem.casefold()) in by_id:
+            meant = [by_id[key]]
         for name in meant:
             found[name].append(path)
     for name, paths in found.items():

@@ -31,7 +31,22 @@ def value_keys(cells: pd.Series) -> pd.Series:
 UNKNOWN_KEYS = frozenset(
     value_key(word)
     for word in [
-        *["", "?", "NA", "N/A", "#N/A", "NaN", "null", "ND", "NP", "NOS", "unknown", "missing"],
+        *[
+            "",
+            "?",
+            "NA",
+            "N/A",
+            "#N/A",
+            "NaN",
+            "null",
+            "ND",
+            "n.d.",
+            "n.a.",
+            "NP",
+            "NOS",
+            "unknown",
+            "missing",
+        ],
         *["equivocal", "indeterminate", "inconclusive", "pending", "failed", "untested"],
         *["not tested", "not done", "not performed", "not available", "not applicable"],
         *["not assessed", "not evaluated", "not profiled", "not reported"],

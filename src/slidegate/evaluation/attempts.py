@@ -25,6 +25,8 @@ class Patient(Section):
     cohort: str
     files: list[str]
     """The checksum of each of their slides."""
+    outlines: list[str] = []
+    """A key for the area within which each of their slides was tiled, if it had outlines."""
     scored: int
     """How many of their slides had features."""
     labels: dict[str, str]
@@ -117,7 +119,7 @@ def predictions_of(patients: pd.DataFrame) -> str:
 
 
 def patients_of(slides: pd.DataFrame) -> list[Patient]:
-    """`slides` has ids, truths, strata and, for each slide that has a file, `slide_checksum`."""
+    """`slides` has ids, truths, strata, `status` and, if known, `slide_checksum` and `outline`."""
     headers = list(slides.filter(regex="^(true_|stratum_)"))
     rows: dict[tuple[str, str], list[dict[str, str]]] = {}
     for row in slides.to_dict("records"):
@@ -127,6 +129,7 @@ def patients_of(slides: pd.DataFrame) -> list[Patient]:
             id=name,
             cohort=cohort,
             files=sorted(row["slide_checksum"] for row in own if row["status"] != MISSING),
+            outlines=sorted(filter(None, (row.get("outline", "") for row in own))),
             scored=sum(row["status"] == OK for row in own),
             labels={
                 h: known for h in headers if (known := "/".join(sorted({r[h] for r in own} - {""})))

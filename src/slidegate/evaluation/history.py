@@ -214,6 +214,9 @@ def _changes(kept: Sequence[tuple[Patient, Patient]], rules: Sequence[Rule]) -> 
         "lost slides, or their features": sum(new.scored < old.scored for old, new in kept),
         # If most files are new, the whole cohort was scanned or embedded again.
         "were given other slides": swapped * (swapped <= len(kept) / 2),
+        "were given other outlines": sum(
+            old.outlines != new.outlines for old, new in kept if old.files == new.files
+        ),
         "were relabelled or masked": sum(
             any(new.labels.get(h) != old.labels[h] for h in headers & old.labels.keys())
             for old, new in kept

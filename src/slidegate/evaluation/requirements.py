@@ -34,7 +34,10 @@ def requirement(
         return Requirement(rule=str(rule), takes=takes, can_pass=False)
     if counted := _patients_counted(rule, truth, classes):
         right = next(n for n in range(counted + 1) if rule.allows(clopper_pearson(n, counted)))
-        return Requirement(rule=str(rule), takes=f"{right} of {counted} patients called right")
+        whose = f" ({', '.join(rule.needed(classes))})" * (rule.metric != "accuracy")
+        return Requirement(
+            rule=str(rule), takes=f"{right} of {counted} patients{whose} called right"
+        )
     low, high = 0.0, _PERFECT_SIGNAL
     for _ in range(_HALVINGS):
         if (result := judged(middle := (low + high) / 2)).outcome == "pass":

@@ -1,12 +1,12 @@
 """Opens other tools' feature files: HDF5, and PyTorch's .pt without running any pickled code."""
 
-import json
 import pickle
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from zipfile import is_zipfile
 
 import h5py
 import numpy as np
@@ -58,7 +58,7 @@ def _torch_file(path: Path) -> FeatureFile:
     ]
     try:
         with torch.serialization.safe_globals(numpy_parts):
-            saved = torch.load(path, map_location="cpu", weights_only=True)
+            saved = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zipfile(path))
     except (
         pickle.UnpicklingError,
         RuntimeError,
@@ -80,16 +80,7 @@ def _torch_file(path: Path) -> FeatureFile:
     }
     if (name := next((name for name in UNITS if name in arrays), None)) is None:
         raise _without_features(path, list(map(str, parts)) if parts is saved else ["no array"])
-    return FeatureFile(arrays[name], arrays.get("coords"), UNITS[name], _stated_beside(path))
-
-
-def _stated_beside(path: Path) -> dict[str, Any]:
-    """slide2vec names the encoder in a file of its own."""
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        return {
-            "encoder": str(json.loads(path.with_suffix(".meta.json").read_bytes())["encoder_name"])
-        }
-    return {}
+    return FeatureFile(arrays[name], arrays.get("coords"), UNITS[name], {})
 
 
 def _without_features(path: Path, names: list[str]) -> SlideProblem:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from slidegate.errors import InputError
 from slidegate.features.feature_files import UNITS, FeatureFile, open_features
-from slidegate.features.presets import usual_name
+from slidegate.features.presets import SLIDE_ENCODERS, usual_name
 from slidegate.slides.problems import SlideProblem
 from slidegate.slides.sampling import spread_evenly
 from slidegate.slides.units import Integers
@@ -32,9 +32,16 @@ class Provenance(Section):
     """Whether a file holds one vector for its whole slide."""
 
     @property
+    def is_of_slides(self) -> bool:
+        """A single row can also be a bag of one tile. Then the encoder's name decides."""
+        return self.per_slide or (
+            self.per_slide is None and usual_name(self.encoder or "") in SLIDE_ENCODERS
+        )
+
+    @property
     def is_complete(self) -> bool:
         """Whether it says enough to notice features that were made in another way."""
-        return bool(self.encoder and (self.tile_um or self.per_slide))
+        return bool(self.encoder and (self.tile_um or self.is_of_slides))
 
     def agrees_with(self, other: "Provenance") -> bool:
         """Return whether all that both state is the same. Tile sizes may differ as scanners do."""
@@ -148,7 +155,7 @@ def _provenance(file: FeatureFile, path: Path) -> Provenance:
         encoder=stated.get("encoder", stated.get("extractor")),
         tile_um=_tile_um(stated),
         width=shape[-1],
-        per_slide=len(shape) == 1 or stated.get("feat_type") == "slide",
+        per_slide=_is_one_vector(file) or (None if shape[0] == 1 else False),
     )
 
 
@@ -157,11 +164,16 @@ def _shape(array: Any) -> tuple[int, ...]:
     return tuple(array.shape[1:] if len(array.shape) == 3 and array.shape[0] == 1 else array.shape)
 
 
+def _is_one_vector(file: FeatureFile) -> bool:
+    shape, encoder = _shape(file.values), usual_name(str(file.stated.get("encoder", "")))
+    is_of_slide = file.stated.get("feat_type") == "slide" or encoder in SLIDE_ENCODERS
+    return len(shape) == 1 or (shape[0] == 1 and is_of_slide)
+
+
 def _has_places(file: FeatureFile) -> bool:
     """Whether it has an x and y for each tile. A slide's one vector keeps those of its tiles."""
-    is_bag = len(_shape(file.values)) == 2 and file.stated.get("feat_type") != "slide"
     are_numbers = file.coords is not None and file.coords.dtype.kind in "fiu"
-    return is_bag and are_numbers and _shape(file.coords)[1:] == (2,)
+    return not _is_one_vector(file) and are_numbers and _shape(file.coords)[1:] == (2,)
 
 
 def _tile_um(stated: dict[str, Any]) -> float | None:

@@ -45,6 +45,8 @@ class TileNetwork(nn.Module):
         output, reads_tokens = self._run(tiles), recipe.pooling in _OF_TOKENS
         if reads_tokens and output.ndim != 3:
             raise InputError(f"{recipe.architecture} gives no tokens. Remove `encoder.pooling`.")
+        if reads_tokens and recipe.pooling != "mean" and not self._prefix_tokens:
+            raise InputError(f"{recipe.architecture} has no class token. Use `pooling: mean`.")
         if reads_tokens:
             token, patches = output[:, 0], output[:, self._prefix_tokens :].mean(1)
             chosen = {"token": [token], "mean": [patches], "token_and_mean": [token, patches]}
@@ -53,8 +55,8 @@ class TileNetwork(nn.Module):
             return output.mean((2, 3)) if output.ndim == 4 else output[:, 0]
         if output.ndim != 2:
             raise InputError(
-                f"{recipe.architecture} gives the shape {tuple(output.shape[1:])} for each tile, "
-                "and not a list of numbers. If these are tokens, set `encoder.pooling`."
+                f"{recipe.architecture} gives the shape {tuple(output.shape)} for {len(tiles)} "
+                "tiles, and not a row for each. If these are tokens, set `encoder.pooling`."
             )
         return output
 

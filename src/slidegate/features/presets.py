@@ -120,6 +120,8 @@ _OTHER_NAMES = {
     "conchv15": "conch15",
     "resnet50trunc": "resnet50",
 }
+SLIDE_ENCODERS = {"titan", "prism", "chief", "cobra", "madeleine", "threads", "feather"}
+"""These give one vector for a whole slide."""
 PRETRAINED_ON = {
     "phikon": ["TCGA"],
     "phikon-v2": ["TCGA", "CPTAC", "GTEx"],

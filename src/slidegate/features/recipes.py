@@ -87,12 +87,14 @@ def _recipe_of(name: str, download: bool = True) -> Recipe:
         pooling = {"global_pool": config["global_pool"]} if config.get("global_pool") else {}
         published = config.get("pretrained_cfg", config)
         # Its position embedding has that size, whatever the architecture's default is.
-        size = published["input_size"][-1] if published.get("fixed_input_size") else None
+        size = published["input_size"] if published.get("fixed_input_size") else None
+        size = config.get("model_args", {}).get("img_size", size)
+        size = size[-1] if isinstance(size, list) else size
         return Recipe(
             repository=repository,
             architecture=config["architecture"],
             arguments=pooling | ({"img_size": size} if size else {}) | config.get("model_args", {}),
-            input_size=config.get("model_args", {}).get("img_size", size),
+            input_size=size,
             mean=published["mean"],
             std=published["std"],
             shareable=repository.startswith("timm/"),

@@ -90,12 +90,44 @@ class UsersModel(BagModel):
     @torch.no_grad()
     def _try_out(self, blueprint: Blueprint) -> None:
         """This also gives lazy layers their weights, before an optimiser or a file needs them."""
-        tiles = torch.randn(sum(_TRIAL_BAGS), blueprint.features)
-        context = (tiles, torch.arange(len(tiles))) if blueprint.context else ()
-        self.eval()(Batch(Layout.of(_TRIAL_BAGS), tiles, *context))
+        self.eval()(_made_up(_TRIAL_BAGS, blueprint))
         self.train()
-        if not any(parameter.requires_grad for parameter in self.parameters()):
-            raise InputError(f"{self._code.name} has no weights to train.")
+
+
+def require_sound(blueprint: Blueprint) -> None:
+    """Refuse a user's model that cannot learn, or that would not be the same once it is stored."""
+    model, twin = UsersModel(blueprint), UsersModel(blueprint)
+    batch, code = _made_up(_TRIAL_BAGS[:1] * 2, blueprint), blueprint.code
+    assert code is not None
+    labels = dict.fromkeys(blueprint.classes, torch.tensor([0, 1]))
+    model.prepare(labels)
+    outputs = torch.cat(list(model(batch, Targets(labels)).logits.values()), dim=1)
+    if not outputs.requires_grad:
+        raise InputError(f"{code.name} cannot learn: its output does not depend on any weight.")
+    with blamed_on(code):
+        outputs.sum().backward()
+        twin.load_state_dict(model.state_dict())
+    with torch.no_grad():
+        first, again, stored = (
+            torch.cat(list(one.eval()(batch).logits.values()), dim=1)
+            for one in (model, model, twin)
+        )
+    if not torch.allclose(first, again, atol=1e-4, equal_nan=True):
+        raise InputError(
+            f"{code.name} gives two answers for one bag. Use randomness, such as dropout, only "
+            "while `self.training` is true."
+        )
+    if not torch.allclose(first, stored, atol=1e-4, equal_nan=True):
+        raise InputError(
+            f"{code.name} answers differently once it is saved and loaded. Make each tensor "
+            "a parameter or a buffer (`register_buffer`), and keep lists of layers in a ModuleList."
+        )
+
+
+def _made_up(lengths: tuple[int, ...], blueprint: Blueprint) -> Batch:
+    tiles = torch.randn(sum(lengths), blueprint.features)
+    context = (tiles, torch.arange(len(tiles))) if blueprint.context else ()
+    return Batch(Layout.of(lengths), tiles, *context)
 
 
 def _is_vector(value: Any, size: int) -> bool:

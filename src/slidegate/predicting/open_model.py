@@ -168,7 +168,7 @@ class OpenModel:
         if self.card.outline(None) and not (options.regions or options.all_tissue):
             raise InputError(
                 "This model was trained within outlines. Give their folder with --regions, or "
-                "--all-tissue to score whole slides, on which it has not been tested."
+                "--all-tissue to score whole slides."
             )
         paths = {slide.slide_id: slide.file.name for slide in slides}
         found = outlines_for(paths, options.regions.absolute()) if options.regions else {}

@@ -90,6 +90,8 @@ def _reads(facts: CardFacts) -> str:
     reads = f"{tiles.keep} tiles of {tiles.size} px at {' and '.join(map(str, tiles.mpp))} µm/px"
     finder = classifier if ":/" in classifier else "a classifier from a folder"
     found = f", as found by {finder}" * (tiles.keep == "tumour")
+    if regions := facts.study.regions:
+        found += ", within outlines" + f" of {' and '.join(regions.keep)}" * bool(regions.keep)
     return f"{facts.variant.encoder.name} features of {reads}{found}"
 
 

@@ -100,7 +100,7 @@ def plan_tiles(slide: Slide, tiles: Tiles, survey: Survey | None = None) -> Tile
             cause = f"it loses {survey.loss}"
         place = "of the slide" if survey.outline is None else "within the slide's outlines"
         if survey.outline is not None and not survey.loss.is_large:
-            cause = "they lie on glass, or are smaller than half a tile"
+            cause = "what `drop` leaves of them lies on glass, or is smaller than half a tile"
         raise SlideProblem(
             "no_tissue",
             f"No tile {place} is at least {tiles.min_tissue:.0%} clean tissue: {cause}. Look "

@@ -29,9 +29,14 @@ class OutlineFile:
     checksum: str = ""
 
     @property
+    def drawing(self) -> str:
+        """Changes with the file, and with what is taken of it."""
+        return key_of(self.checksum, self.choice.model_dump(exclude={"missing"}))
+
+    @property
     def key(self) -> str:
         code = code_version("slides/outline_files.py", "slides/outline_choice.py")
-        return key_of(self.checksum, self.choice.model_dump(), code)
+        return key_of(self.drawing, code)
 
     def area(self, x: int, y: int, width: int, height: int) -> Any:
         """Return the area in level-0 pixels, given the part of the image that was scanned."""
@@ -58,7 +63,7 @@ class OutlineFile:
                 "slide's, or count from another corner: see `regions.origin`.",
             )
         kept = joined(o for o in outlines if is_among(o, choice.keep)) if choice.keep else drawn
-        if (choice.drop and not choice.keep) or (drawn.is_empty and choice.missing == "all_tissue"):
+        if choice.drop and not choice.keep:
             kept = scanned
         if kept.is_empty:
             wanted = f" of the class {' or '.join(choice.keep)}" * bool(choice.keep)

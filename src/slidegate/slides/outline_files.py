@@ -67,23 +67,31 @@ def _geojson(node: Any) -> Iterator[Outline]:
 def _xml(root: ElementTree.Element) -> Iterator[Outline]:
     if root.tag not in {"ASAP_Annotations", "Annotations"}:
         raise ValueError(f"<{root.tag}> starts neither ASAP's nor Aperio's XML")
+    return _aperio(root) if root.tag == "Annotations" else _asap(root)
+
+
+def _asap(root: ElementTree.Element) -> Iterator[Outline]:
     for annotation in root.iter("Annotation"):
-        if root.tag == "Annotations":
-            yield from _aperio_layer(annotation)
-        elif annotation.get("Type", "").lower() in _ASAP_AREAS:
+        if annotation.get("Type", "").lower() in _ASAP_AREAS:
             corners = sorted(annotation.iter("Coordinate"), key=lambda c: int(c.get("Order", 0)))
             group = annotation.get("PartOfGroup", "None")
             yield Outline(_named(group) * (group != "None"), _polygon(corners))
 
 
-def _aperio_layer(layer: ElementTree.Element) -> Iterator[Outline]:
-    """A negative region is a hole in the regions of its layer that it does not itself enclose."""
-    regions = [r for r in layer.iter("Region") if r.get("Type") not in _APERIO_LINES]
-    holes = [_aperio_area(region) for region in regions if region.get("NegativeROA") == "1"]
-    for region in (region for region in regions if region.get("NegativeROA") != "1"):
-        area = _aperio_area(region)
-        cut = shapely.union_all([hole for hole in holes if not hole.covers(area)])
-        yield Outline(_named(region.get("Text", ""), layer.get("Name", "")), area - cut)
+def _aperio(root: ElementTree.Element) -> Iterator[Outline]:
+    """A negative region is a hole in its layer or, if that has nothing else, in every layer."""
+    layers = []
+    for layer in root.iter("Annotation"):
+        regions = [r for r in layer.iter("Region") if r.get("Type") not in _APERIO_LINES]
+        holes = [_aperio_area(region) for region in regions if region.get("NegativeROA") == "1"]
+        layers.append((layer, [r for r in regions if r.get("NegativeROA") != "1"], holes))
+    everywhere = [hole for _, regions, holes in layers if not regions for hole in holes]
+    for layer, regions, holes in layers:
+        for region in regions:
+            area = _aperio_area(region)
+            # A region that was drawn inside a hole is an island, and stays.
+            cut = shapely.union_all([hole for hole in holes + everywhere if not hole.covers(area)])
+            yield Outline(_named(region.get("Text", ""), layer.get("Name", "")), area - cut)
 
 
 def _aperio_area(region: ElementTree.Element) -> Any:

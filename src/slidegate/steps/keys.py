@@ -184,15 +184,14 @@ def copies(feature_set: str, internal: pd.DataFrame, external: pd.DataFrame) -> 
 
 
 def model(
-    variant: Variant,
-    scheme: Scheme,
-    weights: Sequence[str],
-    feature_set: str,
-    code: Code | None = None,
+    variant: Variant, scheme: Scheme, weights: Sequence[str], feature_set: str, carried: object = ()
 ) -> str:
-    """`weights` has the checksum of each trial's file, with its calibration and thresholds."""
+    """`weights` has the checksum of each trial's file, with its calibration and thresholds.
+
+    `carried` is what else it takes along: a user's code, and its use of outlines.
+    """
     settings = _used_settings(variant.model)
-    return key_of(list(weights), settings, _learnt(scheme), feature_set, code and code.key)
+    return key_of(list(weights), settings, _learnt(scheme), feature_set, carried)
 
 
 def sweep(trials: Iterable[tuple[str, str]], workspace: Workspace) -> str:
@@ -210,7 +209,8 @@ def comparison(study: Study, workspace: Workspace, sweep: object) -> Inputs:
     return {
         "the sweep": key_of(sweep),
         "the bags": _files(workspace.feature_index),
-        "the labels": _files(workspace.labels, workspace.attributes, workspace.audit),
+        "the labels": _files(workspace.labels, workspace.attributes),
+        "the audit": _files(workspace.audit),
         "the strata": key_of(study.strata),
         "the other tools' predictions": _other_tables("predictions.", study, workspace),
         "the code": code_version("evaluation", "reports", "steps/sweep"),

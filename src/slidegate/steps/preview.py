@@ -168,5 +168,5 @@ def _assume_embedded(context: Context) -> None:
 def _described(failure: SlidegateError, preview: Workspace) -> str:
     if isinstance(failure, AuditError):
         checks = listing(error.check for error in AuditResult.read(preview).audit.errors)
-        return f"The labels have errors: {checks}. `slidegate validate` lists them."
+        return f"The audit finds errors: {checks}. `slidegate validate` lists them."
     return str(failure).replace(str(preview.folder), str(preview.original))

@@ -51,8 +51,12 @@ class AuditResult(Section):
 
     def require_clean(self, *, to_train: bool) -> None:
         """A few slides are too few to train on, but can be embedded or scored."""
-        if any(to_train or error.check != TOO_FEW_TO_TRAIN for error in self.audit.errors):
-            raise AuditError(f"The labels have errors. All of them are in {self.report}.")
+        for error in self.audit.errors:
+            if to_train or error.check != TOO_FEW_TO_TRAIN:
+                first = f"{error.check} ({error.cases[0]})"
+                raise AuditError(
+                    f"The audit found errors, such as: {first}. All are in {self.report}."
+                )
 
 
 class SplitResult(Section):

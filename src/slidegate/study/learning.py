@@ -79,8 +79,8 @@ class Encoder(Section):
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     """The standard deviations by which each pixel is then divided. Default: the encoder's own."""
     input_size: int | None = Field(None, ge=16, le=2048)
-    """The side in pixels to which each tile is resized for the encoder. Default: the size that a
-    transformer was published for; other networks get the tile as it is."""
+    """The side in pixels to which each tile is resized for the encoder. Default: [the published
+    size](features.md#encoders) of a pathology encoder or a fixed-size model from the hub."""
     precision: Literal["auto", "float32"] = "auto"
     """The precision of the encoder's arithmetic. `auto` uses 16 bits where that is faster."""
     views: int = Field(1, ge=1, le=8)

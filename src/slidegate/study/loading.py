@@ -1,7 +1,9 @@
 """Reads a study file and its `--set` overrides."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -11,7 +13,8 @@ from slidegate.study.learning import IMPORTED, Model, keys_ignored_by
 from slidegate.study.overrides import with_value
 from slidegate.study.schema import Study
 from slidegate.study.unused import unused_settings
-from slidegate.study.user_code import names_a_class, read_code
+from slidegate.study.user_code import read_code
+from slidegate.study.variants import OF_ONE_NETWORK
 from slidegate.study.yaml_text import parse_yaml
 
 _KEY_SHOWN = 80
@@ -24,6 +27,7 @@ def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
     settings = parse_yaml(path.read_bytes(), path)
     if not isinstance(settings, dict):
         raise InputError(f"{path} should hold keys such as 'name', 'labels' and 'cohorts'.")
+    settings = _without_own_keys(settings, overrides)
     for override in overrides:
         keys, equals, text = override.partition("=")
         if not (keys and equals):
@@ -46,11 +50,25 @@ def load_study(path: Path, overrides: Sequence[str] = ()) -> Study:
     raise InputError("\n".join(f"{path.name}: {problem}" for problem in problems))
 
 
+def _without_own_keys(settings: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """When `--set` names another model or encoder, drop what the file gives for its own."""
+    given = {
+        key.strip(): text.strip("\"' ") for key, _, text in (o.partition("=") for o in overrides)
+    }
+    for section, keys in OF_ONE_NETWORK.items():
+        own, name = settings.get(section), given.get(f"{section}.name")
+        if name and isinstance(own, dict) and own.get("name", name) != name:
+            settings = settings | {section: {k: v for k, v in own.items() if k not in keys}}
+    return settings
+
+
 def _with_code(study: Study, folder: Path) -> Study:
     """A study that was sent to a cluster has brought its code along."""
-    variants = study.variants().values()
-    names = {part.name for variant in variants for part in (variant.model, variant.encoder)}
-    code = {n: study.code.get(n) or read_code(n, folder) for n in sorted(names) if names_a_class(n)}
+    code = {}
+    for name in study.own_classes:
+        # Predicting needs none of it. The steps that do need it read it again, for the error.
+        with suppress(InputError):
+            code[name] = study.code.get(name) or read_code(name, folder)
     return study.model_copy(update={"code": code})
 
 

@@ -1,5 +1,6 @@
 """The study file."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -12,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from slidegate.errors import suggest
+from slidegate.errors import InputError, suggest
 from slidegate.study.base import Name, OneOrMore, Section
 from slidegate.study.cohort import Cohort, RegionChoice, Table
 from slidegate.study.learning import Encoder, Model, Split, Training
@@ -21,7 +22,7 @@ from slidegate.study.rules import Rule
 from slidegate.study.scheme import UNKNOWN, Scheme
 from slidegate.study.tiles import Tiles
 from slidegate.study.tissue import Tissue
-from slidegate.study.user_code import Code
+from slidegate.study.user_code import Code, names_a_class, read_code
 from slidegate.study.variants import FULL, Grid, Variant, family_of, variants_of
 
 ID_COLUMNS = ("patient_id", "slide_id", "sample_id", "hospital", "grade", "mpp")
@@ -127,11 +128,23 @@ class Study(Section):
             return None
         is_needed = len(given) == len(cohorts) and all(r.missing == "skip" for r in given)
         return RegionChoice(
-            keep=sorted({name for r in given for name in r.keep if all(r.keep for r in given)}),
+            keep=sorted({name for r in given for name in r.keep}),
             drop=sorted({name for r in given for name in r.drop}),
             missing="skip" if is_needed else "all_tissue",
-            origin=given[0].origin,
+            origin=given[0].origin if len({r.origin for r in given}) == 1 else None,
         )
+
+    @property
+    def own_classes(self) -> list[str]:
+        """The names of the user's own models and encoders."""
+        parts = (part for v in self.variants().values() for part in (v.model, v.encoder))
+        return sorted({part.name for part in parts if names_a_class(part.name)})
+
+    def require_code(self, folder: Path) -> None:
+        """Say why the source of a user's class could not be read, if so."""
+        for name in set(self.own_classes) - self.code.keys():
+            read_code(name, folder)
+            raise InputError(f"{name} could not be read when the study was opened. Try again.")
 
     @property
     def other_tables(self) -> dict[str, Table]:
@@ -202,6 +215,12 @@ class Study(Section):
             raise ValueError(
                 "some cohorts give slides and others features, which another tool tiled and "
                 "embedded in its own way. Use one kind for all"
+            )
+        outlined = filter(None, (self.cohorts[name].regions for name in self.named("internal")))
+        if len({(bool(r.keep), bool(r.keep or r.drop)) for r in outlined}) > 1:
+            raise ValueError(
+                "the internal cohorts' `regions` must take their tiles in one way, which the model "
+                "then applies to new slides. Give `keep` in all of them"
             )
         for name, cohort in self.cohorts.items():
             try:

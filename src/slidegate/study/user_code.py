@@ -81,6 +81,9 @@ def read_code(name: str, folder: Path) -> Code:
             raise InputError(f"{name}: there is no file {path}.")
         if not re.fullmatch(r"[\w-]+", path.stem):
             raise InputError(f"{name}: use only letters, digits, _ and - in the file's name.")
+        if path.parent != folder and any(line.startswith("from .") for line in _lines(path)):
+            module = f"{path.parent.name}.{path.stem}"  # It imports from its folder, as a package.
+            return Code(module=module, name=found["name"], files=_sources(path.parent, beside=True))
         return Code(module=path.stem, name=found["name"], files=_sources(path, beside=True))
     found = _MODULE.fullmatch(name)
     assert found is not None
@@ -111,9 +114,8 @@ def _sources(start: Path, *, beside: bool) -> dict[str, list[str]]:
                 )
             files[name] = _lines(path)
             for module in _imported(files[name]) if beside else []:
-                is_package = (folder / module / "__init__.py").is_file()
-                neighbour = folder / (module if is_package else f"{module}.py")
-                waiting += [neighbour] * neighbour.exists()
+                waiting += filter(Path.exists, [folder / f"{module}.py"])
+                waiting += filter(Path.is_dir, [folder / module])
     return files
 
 

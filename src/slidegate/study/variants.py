@@ -14,6 +14,11 @@ from slidegate.study.tiles import Tiles
 
 FULL = "full"
 """The name of the variant that has the study's settings, with no ablation applied."""
+OF_ONE_NETWORK = {
+    "model": {"arguments"},
+    "encoder": {"arguments", "weights", "pooling", "mean", "std", "input_size"},
+}
+"""The keys that do not carry over to a network of another name."""
 _MOST_POINTS = 200
 
 
@@ -51,7 +56,11 @@ def variants_of(
     """A point is named after its family, as in "full (width 128)". An ablation's own keys stay."""
     variants: dict[str, Variant] = {}
     for family, overrides in ablations.items():
-        free = [key for key in grid if not any(_overlap(key, fixed) for fixed in overrides)]
+        fixed = [
+            *overrides,
+            *(f"{s}.{k}" for s in _replaced(base, overrides) for k in OF_ONE_NETWORK[s]),
+        ]
+        free = [key for key in grid if not any(_overlap(key, other) for other in fixed)]
         where = f"ablations.{family}"
         _changed(base, overrides, where)
         for values in product(*(grid[key] for key in free)):
@@ -70,15 +79,23 @@ def family_of(name: str) -> str:
 
 def _changed(base: dict[str, Any], overrides: Mapping[str, Any], where: str) -> Variant:
     settings = base
-    for section in ("model", "encoder"):  # Arguments belong to the class that they were given for.
-        if overrides.get(f"{section}.name", base[section]["name"]) != base[section]["name"]:
-            settings = with_value(settings, f"{section}.arguments", {})
+    for section in _replaced(base, overrides):
+        own = {
+            key: value for key, value in base[section].items() if key not in OF_ONE_NETWORK[section]
+        }
+        settings = settings | {section: own}
     try:
         for key, value in overrides.items():
             settings = with_value(settings, key, value)
         return Variant.model_validate(settings)
     except ValidationError as error:
         raise ValueError(f"{where}: {'; '.join(problems_of(error))}") from None
+
+
+def _replaced(base: dict[str, Any], overrides: Mapping[str, Any]) -> list[str]:
+    """The sections whose network the overrides exchange for another."""
+    names = {section: base[section]["name"] for section in ("model", "encoder")}
+    return [s for s, name in names.items() if overrides.get(f"{s}.name", name) != name]
 
 
 def _overlap(first: str, second: str) -> bool:

@@ -14,6 +14,7 @@ from slidegate.errors import SlidegateError
 from slidegate.models.batch import Batch
 from slidegate.models.classifier import Calibration, Classifier
 from slidegate.models.interface import Blueprint, Targets
+from slidegate.models.users import require_sound
 from slidegate.runtime.hardware import best_device, has_fast_bfloat16, sent_to
 from slidegate.study.learning import Training
 from slidegate.training.calibrating import calibrate
@@ -45,6 +46,8 @@ class Trainer:
         )
         self.steps_per_epoch = math.ceil(len(train) / self.batch_size)
 
+        if blueprint.code:
+            require_sound(blueprint)
         torch.manual_seed(settings.seed)
         self.classifier = Classifier(blueprint, settings.feature_dropout).to(self.device)
         self._learn_from_training_set()

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from slidegate.cohorts.tables import load_csv
@@ -17,6 +19,7 @@ WAYS = {
     "slides": "slide,part\n"
     + "".join(f"{p}-b,{v[:3] if v[0] == 'v' else v}\n" for p, v in PARTS.items()),
     "CLAM": CLAM,
+    "Patho-Bench": "case_id\tfold_0\n" + "".join(f"{p}\t{v}\n" for p, v in PARTS.items()),
     "CLAM's truth values": ",train,val,test\n"
     + "".join(
         f"{p}-a,{v == 'train'},{v == 'validation'},{v == 'test'}\n" for p, v in PARTS.items()
@@ -69,6 +72,9 @@ def test_a_split_that_would_mislead_is_refused(tmp_path):
         (CLAM + "8,P10-b,,\n", r"a patient on two sides.*P10 \(test and train\)"),
         (CLAM.replace("P03-a", "P99-a"), "lacks 1 of the 12 internal patients: P03"),
         (WAYS["slides"].replace("test", "tets"), "holds 'tets'"),
+        ("patient,split\nP01,0\nP02,1\n", "holds '0', '1'"),
+        ("patient,split,fold\nP01,train,0\nP02,test,\n", "has both 'split' and 'fold'"),
+        ("patient,part\n1,train\n", "It has 1, and the study has P00"),
         ("patient,age\nP01,3\n", "needs a column `part` or `fold`"),
     ]:
         study.write("s.csv", text)
@@ -87,6 +93,9 @@ def test_a_study_remembers_its_split_and_keeps_an_edited_one(tmp_path):
     study = lab(tmp_path, split, [*PATIENTS[1:], "Q1", "Q2"], lambda n: int(n % 3 == 0))
     assert parts_of(study).items() >= first.items() - {("P00", first["P00"])}
     assert parts_of(lab(tmp_path, split)) == first
+
+    shutil.rmtree(study.workspace.split_memory)  # As in a study of release 0.1.0.
+    assert parts_of(lab(tmp_path, split, positive=lambda n: int(n < 5))) == first
 
     edited = study.workspace.splits.read_text().replace("test", "train", 1)
     study.workspace.splits.write_text(edited)

@@ -85,6 +85,7 @@ def test_an_attempt_belongs_to_the_patients(people, number):
         ({"patients": patients(label="")}, "were relabelled"),
         ({"patients": changed(patients(), 2, scored=0)}, "2 of the 10 patients of 'b' lost slides"),
         ({"patients": changed(patients(), 2, files=["x"])}, "were given other slides"),
+        ({"patients": changed(patients(), 10, outlines=["x"])}, "were given other outlines"),
     ],
 )
 def test_what_was_made_easier_holds_a_pass_until_a_person_accepts_it(changes, hold):

@@ -19,7 +19,7 @@ def needs(rule, wildtype, mutant):
 
 def test_a_share_takes_the_fewest_patients_with_which_the_gate_passes():
     sensitivity = rule("sensitivity", 0.65)
-    assert needs(sensitivity, 1, 25).takes == "21 of 25 patients called right"
+    assert needs(sensitivity, 1, 25).takes == "21 of 25 patients (mutant) called right"
     for right, passes in ((21, True), (20, False)):
         slides = scored_slides([1] * 25, [0.9] * right + [0.1] * (25 - right))
         result = judge_rule(sensitivity, IDH.scored(slides, "idh"), CLASSES)

@@ -1,5 +1,3 @@
-import json
-
 import h5py
 import numpy as np
 import pytest
@@ -25,10 +23,8 @@ def write_h5(path, values, **stated):
 )
 def test_a_pt_file_gives_its_bag(tmp_path, saved):
     torch.save(saved, tmp_path / "s.pt")
-    (tmp_path / "s.meta.json").write_text(json.dumps({"encoder_name": "virchow2"}))
     found = import_features(tmp_path / "s.pt")
     assert np.array_equal(found.arrays["features"], BAG)
-    assert found.provenance.encoder == "virchow2"
 
 
 def test_code_in_a_pt_file_is_not_run(tmp_path):
@@ -42,8 +38,9 @@ def test_code_in_a_pt_file_is_not_run(tmp_path):
     assert not (tmp_path / "touched").exists()
 
 
-def test_a_slides_one_vector_is_a_bag_of_one_without_its_tiles_places(tmp_path):
-    write_h5(tmp_path / "s.h5", BAG[0], encoder="titan")
+@pytest.mark.parametrize("vector", [BAG[0], BAG[:1]])
+def test_a_slides_one_vector_is_a_bag_of_one_without_its_tiles_places(tmp_path, vector):
+    write_h5(tmp_path / "s.h5", vector, encoder="titan")
     found = import_features(tmp_path / "s.h5")
     assert (found.arrays.keys(), found.arrays["features"].shape) == ({"features"}, (1, 4))
     assert found.provenance.is_complete

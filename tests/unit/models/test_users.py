@@ -19,7 +19,7 @@ class Own(torch.nn.Module):
     def __init__(self, features, outputs):
         super().__init__()
         self.norm, self.head = torch.nn.BatchNorm1d(features), torch.nn.LazyLinear(outputs)
-        self.tied = self.head
+        self.tied, self.loose = self.head, torch.randn(features)
     def forward(self, bag):
         return {answer}
 """
@@ -75,6 +75,10 @@ def test_lazy_tied_and_normalising_layers_are_trained_and_stored(tmp_path):
         ("{'logits': self.head(bag)}", "returned dict"),
         ("self.head(bag[0]), bag[0]", "a score for each tile"),
         ("self.haed(bag)", "Own failed in own.py, line 9. AttributeError"),
+        ("self.head(bag[0]).detach()", "cannot learn"),
+        ("self.head(self.norm(bag[:1]))", "more than 1 value per channel when training"),
+        ("self.head(torch.nn.functional.dropout(bag[0]))", "two answers for one bag"),
+        ("self.head(bag[0] * self.loose)", "once it is saved and loaded"),
         ("self.head(bag", "is not valid Python"),
     ],
 )
@@ -99,7 +103,8 @@ def test_two_versions_of_a_class_run_side_by_side_once_their_files_are_gone(
     (tmp_path / "lab").mkdir()
     for path in ("own.py", "lab/own.py"):
         (tmp_path / path).write_text("from lab.parts import WIDTH\nclass Own:\n    width = WIDTH\n")
-    (tmp_path / "lab/__init__.py").touch()
+    if name.startswith("lab"):
+        (tmp_path / "lab/__init__.py").touch()
     (tmp_path / "notes.py").write_text("Not Python, and not imported.")
     versions = []
     for width in (1, 2):
@@ -108,3 +113,12 @@ def test_two_versions_of_a_class_run_side_by_side_once_their_files_are_gone(
     shutil.rmtree(tmp_path / "lab")
     assert [class_of(code).width for code in versions] == [1, 2]
     assert versions[0].libraries == {"numpy"}
+
+
+def test_a_class_in_a_folder_may_import_from_its_package(tmp_path):
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models/layers.py").write_text("WIDTH = 3\n")
+    (tmp_path / "models/net.py").write_text(
+        "from .layers import WIDTH\nclass Own:\n    width = WIDTH\n"
+    )
+    assert class_of(read_code("models/net.py:Own", tmp_path)).width == 3

@@ -2,9 +2,12 @@ import cv2
 import numpy as np
 import pytest
 
+from slidegate.cohorts.outline_matching import outlines_for
+from slidegate.errors import InputError
 from slidegate.slides.grid import plan_tiles, survey_slide
 from slidegate.slides.opening import open_slide
 from slidegate.slides.outline_choice import OutlineFile
+from slidegate.slides.outline_files import read_outlines
 from slidegate.slides.pictures import qc_picture
 from slidegate.slides.problems import SlideProblem
 from slidegate.study.cohort import RegionChoice
@@ -100,8 +103,27 @@ def test_the_audit_finds_each_slides_file_and_names_all_faults(tmp_path):
         "a: s1 has none of Tumor",
         "a: s3 has no file",
     ]
+    assert len(cases(audit, "classes of outline that are passed over")) == 2
     assert "s2.xml cannot be read" in cases(audit, "outlines that cannot be read")[0]
     assert (
         "'Nekrosis'. The files have Tumor, Necrosis"
         in cases(audit, "a class that no outline has")[0]
     )
+
+
+def test_a_slide_does_not_get_the_outlines_of_its_namesake(tmp_path):
+    (tmp_path / "South").mkdir()
+    (tmp_path / "South/1.geojson").touch()
+    assert outlines_for({"N-1": "North/1.svs"}, tmp_path, ["South/1.svs"]) == {}
+    assert list(outlines_for({"S-1": "South/1.svs"}, tmp_path, ["North/1.svs"])) == ["S-1"]
+    (tmp_path / "1.xml").touch()
+    with pytest.raises(InputError, match="could be for"):
+        outlines_for({"N-1": "North/1.svs"}, tmp_path, ["South/1.svs"])
+
+
+def test_aperios_negative_regions_in_a_layer_of_their_own_cut_every_layer(tmp_path):
+    text = aperio(("Tumor", box(0, 0, 100, 100)), ("Holes", [], box(10, 10, 20, 20)))
+    (tmp_path / "s.xml").write_text(
+        text.replace('<Region Type="0" NegativeROA="0"><Vertices></Vertices></Region>', "")
+    )
+    assert [outline.area.area for outline in read_outlines(tmp_path / "s.xml")] == [9900]

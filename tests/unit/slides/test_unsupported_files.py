@@ -122,7 +122,7 @@ def test_fetch_does_not_take_an_unfinished_file_for_the_slide(study):
     assert (result.present, result.planned) == (1, 1)
 
 
-def test_feature_files_are_found_through_links_and_pt_files_are_named(study, tmp_path):
+def test_feature_files_are_found_through_links_and_damaged_ones_are_named(study, tmp_path):
     study.write("elsewhere/c.h5", "c")
     for name in ("h5_files/a.h5", "pt_files/a.pt", "pt_files/b.pt"):
         study.write(f"features/{name}", name)
@@ -131,9 +131,7 @@ def test_feature_files_are_found_through_links_and_pt_files_are_named(study, tmp
     assert found == ["h5_files/a.h5", "linked/c.h5", "pt_files/b.pt"]
     cohort = {"role": "external", "table": "t.csv", "features": {"path": "features"}}
     audit = study.make(table("a", "b", "c"), study={"cohorts": {"a": cohort}}).audit()
-    (case,) = cases(audit, CHECK)
-    assert "pt_files/b.pt" in case
-    assert ".h5" in case
+    assert len(cases(audit, "feature files that cannot be used")) == 3
     assert not audit.errors
 
 

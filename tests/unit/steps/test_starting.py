@@ -1,6 +1,8 @@
+import pandas as pd
 import pytest
 import torch
 
+from slidegate.cohorts.likely_labels import likely_labels
 from slidegate.errors import InputError
 from slidegate.features.imports import Provenance
 from slidegate.steps.data.starting import Start, start_study
@@ -27,7 +29,7 @@ def started(folder, **given):
 
 def test_the_study_validates_and_predicts_the_likeliest_label(tmp_path):
     study, result = started(tmp_path)
-    assert result.notes[1] == "Other likely labels: Stage, Sex, Site."
+    assert result.notes[1] == "Other likely labels: Stage, Sex."
     audit = study.audit()
     assert not audit.errors
     classes = {"her2_status": {"her2_negative": 6, "her2_positive": 6, "unknown": 0}}
@@ -52,3 +54,24 @@ def test_a_mistake_is_named_and_nothing_is_written(tmp_path, given, message):
     with pytest.raises(InputError, match=message):
         started(tmp_path, **given)
     assert not (tmp_path / "my study").exists()
+
+
+@pytest.mark.parametrize(
+    ("values", "classes"),
+    [
+        (["Mutated", "Not mutated"], ["not_mutated", "mutated"]),
+        (["dMMR", "pMMR"], ["pmmr", "dmmr"]),
+        (["N+", "N0", "n.d."], ["n0", "n_positive"]),
+        (["ER-/PR+", "ER-/PR-"], ["er_negative_pr_negative", "er_negative_pr_positive"]),
+        ([">1%", "<1%"], ["under_1", "over_1"]),
+        (["4+3", "3+4"], ["3_plus_4", "4_plus_3"]),
+        (["Süd", "阳性"], ["sud", "class_2"]),
+    ],
+)
+def test_classes_are_named_as_they_read_with_the_negative_one_first(values, classes):
+    cells = pd.DataFrame({"诊断": values * 4, "分级": values * 4}, dtype=str)
+    found = likely_labels(cells, cells.index.to_series())
+    assert [(label.task, list(label.classes)) for label in found] == [
+        ("label_1", classes),
+        ("label_2", classes),
+    ]

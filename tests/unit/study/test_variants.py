@@ -1,6 +1,8 @@
 import pytest
 
 from slidegate.errors import InputError
+from slidegate.study.learning import Encoder
+from slidegate.study.loading import load_study
 from tests.support.tables import small_study
 
 
@@ -42,3 +44,11 @@ def test_arguments_stay_with_the_class_that_they_were_given_for(tmp_path):
     model = {"name": "own.py:A", "arguments": {"sizes": [1, 2.5], "gated": True, "site": "06"}}
     found = variants(tmp_path, model=model, ablations={"b": {"model.name": "own.py:B"}})
     assert (found["full"].model.arguments, found["b"].model.arguments) == (model["arguments"], {})
+    overridden = load_study(tmp_path / "study.yaml", ["model.name=own.py:B"])
+    assert overridden.model.arguments == {}
+
+
+def test_another_encoder_gets_its_own_weights_and_normalisation(tmp_path):
+    encoder = {"name": "h-optimus-0", "weights": "w.bin", "mean": [0.5] * 3, "views": 2}
+    found = variants(tmp_path, encoder=encoder, ablations={"b": {"encoder.name": "h-optimus-1"}})
+    assert found["b"].encoder == Encoder(name="h-optimus-1", views=2)

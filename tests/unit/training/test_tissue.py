@@ -41,7 +41,7 @@ def job(tmp_path_factory):
         {"patches": {"path": "patches", "mpp": 0.5}, "backbone": start, "training": settings}
     )
     with open_context(
-        SimpleNamespace(tissue=tissue, tiles=TILES), workspace, ray=RayOnDemand()
+        SimpleNamespace(tissue=tissue, tiles=TILES, code={}), workspace, ray=RayOnDemand()
     ) as context:
         job, _ = tissue_job(context)
     run_job(job)

@@ -1,7 +1,7 @@
 """The audit of imported feature files. It finds all their problems at once, before any import."""
 
 import json
-from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 
 import pandas as pd
@@ -13,6 +13,7 @@ from slidegate.runtime.files import code_version, key_of, write_text
 from slidegate.slides.problems import SlideProblem
 from slidegate.steps.context import Context
 from slidegate.steps.embed.feature_sets import declared_by, expected_by
+from slidegate.study.schema import Study
 
 _STATE = (
     "State them for the cohort: `features: {path: FOLDER, encoder: NAME, tile_um: MICROMETRES}`."
@@ -45,42 +46,39 @@ _CHECKS = [
 
 def import_suite(slides: pd.DataFrame, checksums: pd.Series, context: Context) -> Suite:
     """`slides` has each row's `cohort`, `slide_id` and `path`."""
-    study = context.study
     is_there = slides["path"].map(lambda path: bool(path) and is_supported(path)).astype(bool)
-    files = slides.loc[is_there & study.imports_features, ["cohort", "slide_id", "path"]]
+    files = slides.loc[is_there & context.study.imports_features, ["cohort", "slide_id", "path"]]
     files = files.assign(header=_headers(files, checksums, context))
-    rows, kinds = [], {}
-    for (cohort, header), paths in files.groupby(["cohort", "header"])["path"]:
-        if problem := json.loads(header).get("problem"):
-            rows.append({"file": cohort, "problem": problem})
-        else:
-            kinds[cohort, header] = paths
-    usual = Counter({kind: len(paths) for kind, paths in kinds.items()}).most_common()
+    faults = list(_faults(files, context.study))
+    table = pd.DataFrame(faults, columns=["file", "problem", "unknown", "mismatch"], dtype=str)
+    return Suite("imported-features", table.fillna(""), _CHECKS)
+
+
+def _faults(files: pd.DataFrame, study: Study) -> Iterator[dict[str, str]]:
+    """Files with one header are judged together. The most common kind sets the standard."""
+    kinds = sorted(files.groupby(["cohort", "header"])["path"], key=lambda kind: -len(kind[1]))
     agreed = None
-    for (cohort, header), count in usual:
-        declared, first = declared_by(study.cohorts[cohort]), kinds[cohort, header].iloc[0]
-        own = Provenance.model_validate_json(header).model_copy(
-            update={"context": declared.context}
+    for (cohort, header), paths in kinds:
+        if problem := json.loads(header).get("problem"):
+            yield {"file": cohort, "problem": problem}
+            continue
+        declared = declared_by(study.cohorts[cohort])
+        paired = {"context": declared.context}
+        found = (
+            Provenance.model_validate_json(header).model_copy(update=paired).filled_from(declared)
         )
-        found, names = own.filled_from(declared), first + f" and {count - 1:,} more" * (count > 1)
-        expected = expected_by(study).model_copy(update={"context": declared.context})
-        others = {"its cohort states": declared, "the study asks for": expected}
-        others |= {"most files hold": agreed} if agreed else {}
-        unlike = [
-            f"{who} {it}"
-            for who, it in others.items()
-            if not it.agrees_with(found if it is not declared else own)
-        ]
-        if unlike:
-            rows.append({"file": cohort, "mismatch": f"{names}: {own}, but {unlike[0]}"})
+        names = paths.iloc[0] + f" and {len(paths) - 1:,} more" * (len(paths) > 1)
+        standards = {
+            "its cohort states": declared,
+            "the study asks for": expected_by(study).model_copy(update=paired),
+            "most files hold": agreed or found,
+        }
+        if unlike := [f"{who} {it}" for who, it in standards.items() if not it.agrees_with(found)]:
+            yield {"file": cohort, "mismatch": f"{names}: {found}, but {unlike[0]}"}
         else:
             agreed = (agreed or found).filled_from(found)
         if not found.is_complete:
-            rows.append({"file": cohort, "unknown": f"{names}: the encoder or scale is not stated"})
-    table = pd.DataFrame(
-        rows, columns=["file", "problem", "unknown", "mismatch"], dtype=str
-    ).fillna("")
-    return Suite("imported-features", table, _CHECKS)
+            yield {"file": cohort, "unknown": f"{names}: the encoder or scale is not stated"}
 
 
 def _headers(files: pd.DataFrame, checksums: pd.Series, context: Context) -> list[str]:

@@ -5,6 +5,7 @@ import sys
 from slidegate.errors import SlidegateError
 from slidegate.runtime.privacy import stay_private
 from slidegate.steps.context import claimed, open_context
+from slidegate.steps.data.split_memory import refuse_edited_splits
 from slidegate.steps.table import STEPS
 from slidegate.steps.walk import bring_up_to_date
 from slidegate.study.loading import load_study
@@ -21,6 +22,9 @@ def main() -> None:
     try:
         study = load_study(workspace.study_file)
         with claimed(study, workspace), open_context(study, workspace) as context:
+            refuse_edited_splits(
+                context
+            )  # In the first stage, since DVC deletes it before its own.
             bring_up_to_date(steps[sys.argv[1]], context)
     except SlidegateError as error:
         print(f"Error: {error}", file=sys.stderr)

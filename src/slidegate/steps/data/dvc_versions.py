@@ -8,6 +8,7 @@ from pathlib import Path
 from slidegate.errors import InputError, SlidegateError
 from slidegate.runtime.files import atomic, copy_file, files_in, key_of, remove
 from slidegate.steps.context import Context
+from slidegate.steps.data.split_memory import refuse_edited_splits
 from slidegate.steps.receipts import Receipt
 from slidegate.steps.results import Restoration
 from slidegate.steps.table import STEPS, Stage, Step, steps_through
@@ -50,6 +51,7 @@ def restore(run_id: str, context: Context) -> Restoration:
     from slidegate.backends.mlflow.store import open_store
 
     study, workspace = context.study, context.workspace
+    refuse_edited_splits(context)
     with open_store(study, workspace) as store, tempfile.TemporaryDirectory() as scratch:
         tags = store.get_run(run_id).tags
         if (wanted := tags.get("data_version")) is None or "workspace" not in tags:
@@ -91,6 +93,7 @@ def use_restored(context: Context) -> None:
                 f"The study's {name} differ from those of the restored run, which are in "
                 f"{params}. Change them back to use its data."
             )
+    refuse_edited_splits(context)
     for path in _restorable(workspace):
         remove(path)
         _copy(copy / path.name, path)
@@ -125,7 +128,9 @@ def _copy(source: Path, target: Path) -> None:
 def _meaning(study: Study) -> dict[str, object]:
     return {
         "labels": study.labels,
-        "split settings": study.split,
+        # A cluster's run has its own paths to the same tables.
+        "split settings": (study.split.model_dump(exclude={"table"}), len(study.split.table)),
+        "outlines": {name: c.regions and c.regions.choice for name, c in study.cohorts.items()},
         "cohorts": {name: cohort.role for name, cohort in study.cohorts.items()},
         "strata": set(study.table_columns),
     }

@@ -75,6 +75,7 @@ def fetch(
 def fetch_weights(context: Context) -> WeightFiles:
     """Put every network that the study starts from into the Hugging Face cache."""
     study = context.study
+    study.require_code(context.workspace.folder)
     encoders = [variant.encoder for variant in study.variants().values()]
     if any(cohort.features for cohort in study.cohorts.values()):
         encoders = []

@@ -1,6 +1,7 @@
 """A study's outlines: their copies in the data version, and their audit."""
 
 import shutil
+from collections import Counter
 from collections.abc import Iterator
 
 import pandas as pd
@@ -27,6 +28,13 @@ _CHECKS = [
         "is all_tissue and they have no file.",
     ),
     Check(
+        "classes of outline that are passed over",
+        "warning",
+        one_of("unused", ""),
+        "{unused}",
+        "If one is another spelling of a class under `keep` or `drop`, add it there.",
+    ),
+    Check(
         "outlines that cannot be read",
         "error",
         one_of("problem", ""),
@@ -43,13 +51,15 @@ _CHECKS = [
 ]
 
 
-def copy_outlines(slides: pd.DataFrame, context: Context) -> None:
+def copy_outlines(slides: pd.DataFrame, files: pd.DataFrame, context: Context) -> None:
     """Copy each slide's file beside the tables, and list it with what the study takes of it."""
     workspace, rows = context.workspace, []
     for name, own in slides.groupby("cohort"):
         if regions := context.study.cohorts[name].regions:
             paths = dict(zip(own["slide_id"], own["path"], strict=True))
-            found = outlines_for(paths, workspace.locate(regions.path))
+            found = outlines_for(
+                paths, workspace.locate(regions.path), files.loc[files["cohort"] == name, "path"]
+            )
             (folder := workspace.outline_list.with_name(name)).mkdir(parents=True)
             for slide_id in sorted(paths):
                 file = checksum = ""
@@ -82,10 +92,10 @@ def outline_suite(study: Study, workspace: Workspace) -> Suite:
             regions = study.cohorts[name].regions
             assert regions is not None
             rows += [{"file": name} | row for row in _faults(slides, regions, workspace)]
-    table = pd.DataFrame(rows, columns=["file", "lacking", "problem", "unknown"], dtype=str).fillna(
-        ""
+    table = pd.DataFrame(
+        rows, columns=["file", "lacking", "unused", "problem", "unknown"], dtype=str
     )
-    return Suite("outlines", table, _CHECKS)
+    return Suite("outlines", table.fillna(""), _CHECKS)
 
 
 def _faults(
@@ -94,6 +104,8 @@ def _faults(
     from slidegate.slides.outline_files import read_outlines
 
     classes: dict[str, str] = {}
+    unused: Counter[str] = Counter()
+    named = [*choice.keep, *choice.drop]
     for slide in slides.itertuples():
         try:
             outlines = (
@@ -103,10 +115,13 @@ def _faults(
             yield {"problem": problem.message}
             continue
         classes |= {name.casefold(): name for outline in outlines for name in outline.classes}
+        unused.update({" / ".join(o.classes) for o in outlines if named and not is_among(o, named)})
         if not slide.file:
             yield {"lacking": f"{slide.slide_id} has no file"}
         elif choice.keep and not any(is_among(outline, choice.keep) for outline in outlines):
             yield {"lacking": f"{slide.slide_id} has none of {listing(choice.keep)}"}
-    for name in (*choice.keep, *choice.drop):
+    for name, count in unused.most_common():
+        yield {"unused": f"'{name or 'no class'}', in {count:,} files"}
+    for name in named:
         if name.casefold() not in classes and slides["file"].any():
             yield {"unknown": f"'{name}'. The files have {listing(classes.values(), 20) or 'none'}"}

@@ -14,7 +14,7 @@ from slidegate.cohorts.likely_labels import LikelyLabel, as_label, likely_labels
 from slidegate.cohorts.values import known, require_column, value_key, value_keys
 from slidegate.errors import InputError, listing
 from slidegate.features.imports import Provenance, provenance_of
-from slidegate.runtime.files import write_text
+from slidegate.runtime.files import atomic
 from slidegate.slides.formats import PICTURE_SUFFIXES, find_feature_files, find_slides, slide_suffix
 from slidegate.slides.opening import open_slide
 from slidegate.slides.problems import SlideProblem
@@ -47,16 +47,16 @@ def start_study(workspace: Workspace, start: Start) -> NewStudy:
     if not start.slides.is_dir():
         raise InputError(f"There is no folder {start.slides}.")
     cells, patients = _table(start)
-    chosen, others = _labels(cells, patients, start.labels)
     source, settings = _source(start)
     where = _held_out(cells, start.hold_out)
+    chosen, others = _labels(cells.drop(columns=list(where)), patients, start.labels)
     cohort = [f"table: {_text(start.table.absolute())}", source]
     cohort += [f"columns: {_text(start.headers)}"] * bool(start.headers)
     name = "-".join(re.findall(r"[A-Za-z0-9]+", workspace.folder.name))[:64] or "study"
     lines = [
         f"name: {name}",
         "labels:",
-        "  tasks: # What the model predicts. The first class of each is the negative one.",
+        "  tasks: # What the model predicts. Of two classes, the second is the positive one.",
         *(f"    {_task(label)}" for label in chosen),
         *["    # These columns could be predicted too. To add one, remove its #."] * bool(others),
         *(f"    # {_task(label)}" for label in others),
@@ -65,9 +65,10 @@ def start_study(workspace: Workspace, start: Start) -> NewStudy:
         *_gate(chosen, bool(where)),
     ]
     write_stages(workspace)
-    write_text(workspace.study_file, "\n".join(lines) + "\n")
-    keep_out_of_git(load_study(workspace.study_file), workspace)
-    notes = [f"It predicts '{label.column}': {_counts(label)}." for label in chosen]
+    with atomic(workspace.study_file) as draft:  # A study that does not load is not left behind.
+        draft.write_text("\n".join(lines) + "\n", encoding="utf-8")
+        keep_out_of_git(load_study(draft), workspace)
+    notes = [_in_words(label) for label in chosen]
     if others:
         notes.append(f"Other likely labels: {listing((label.column for label in others), 10)}.")
     if not where:
@@ -84,7 +85,10 @@ def _table(start: Start) -> tuple[pd.DataFrame, pd.Series]:
         if "`columns" not in str(error):
             raise
         cause = re.split(r" (?:Rename the column|Name it with)", str(error))[0]
-        raise InputError(f"{cause} Name them with --patient-column and --slide-column.") from None
+        raise InputError(
+            f"{cause} Name the columns with --patient-column and --slide-column. If each slide is "
+            "another patient's, give its column for both."
+        ) from None
 
 
 def _labels(
@@ -94,7 +98,7 @@ def _labels(
     likely, chosen = likely_labels(cells, patients), []
     needs = "2 to 10 values, one for each patient, and 3 patients in each of two of them"
     for header in dict.fromkeys(require_column(cells, [name]) for name in asked):
-        if (label := as_label(cells[header], patients)) is None:
+        if (label := as_label(cells, header, patients)) is None:
             raise InputError(f"The column '{header}' cannot be a label, which needs {needs}.")
         chosen.append(label)
     if not (chosen := chosen or likely[:1]):
@@ -115,15 +119,15 @@ def _source(start: Start) -> tuple[str, list[str]]:
             f"encoder: {_text(stated.encoder or 'resnet50')}",
             "model: {name: abmil}",
         ]
-    found = _provenance(files, folder)
-    if not stated.filled_from(found).is_complete:
-        options = "--encoder NAME" + " and --tile-um MICROMETRES" * (not found.per_slide)
+    found = stated.filled_from(_provenance(files, folder))
+    if not found.is_complete:
+        options = "--encoder NAME" + " and --tile-um MICROMETRES" * (not found.is_of_slides)
         raise InputError(f"The files in {folder} do not say how they were made. Give {options}.")
     keys = {"path": str(folder)} | stated.model_dump(
         include={"encoder", "tile_um"}, exclude_none=True
     )
     return f"features: {_text(keys)}", [
-        f"model: {{name: {'logistic' if found.per_slide else 'abmil'}}}"
+        f"model: {{name: {'logistic' if found.is_of_slides else 'abmil'}}}"
     ]
 
 
@@ -190,8 +194,11 @@ def _task(label: LikelyLabel) -> str:
     return f"{label.task}: {{{keys}}}"
 
 
-def _counts(label: LikelyLabel) -> str:
-    return ", ".join(f"{n:,} {c}" for c, n in zip(label.classes, label.patients, strict=True))
+def _in_words(label: LikelyLabel) -> str:
+    counts = zip(label.classes.values(), label.patients, strict=True)
+    text = f"It predicts '{label.column}': {', '.join(f'{value} ({n:,})' for value, n in counts)}."
+    positive = f" '{list(label.classes.values())[-1]}' counts as positive: check that."
+    return text + positive * (len(label.classes) == 2)
 
 
 def _text(value: object) -> str:

@@ -16,12 +16,14 @@ from slidegate.steps import keys
 from slidegate.steps.context import Context
 from slidegate.steps.data.outlines import copy_outlines
 from slidegate.steps.data.sources import open_source
+from slidegate.steps.data.split import adopt_first_split
 from slidegate.study.cohort import Table, is_s3
 
 
 def version_data(context: Context) -> None:
     """Copy the tables into the study, and pin every slide that it uses."""
     study, workspace = context.study, context.workspace
+    adopt_first_split(context)
     write_text(workspace.params, study.model_dump_json(indent=1))
     settings = {"labels": keys.audit_settings(study), "split": keys.split_settings(study)}
     stage_keys = {stage: key_of(inputs) for stage, inputs in settings.items()}
@@ -50,7 +52,7 @@ def version_data(context: Context) -> None:
                 (name, slide_id, path, f.file, f.size, f.checksum, f.version_id) for f in pins[path]
             ]
     save_csv(pd.DataFrame(sorted(set(rows)), columns=MANIFEST_COLUMNS), workspace.manifest)
-    copy_outlines(slides[slides["path"] != ""], context)
+    copy_outlines(slides[slides["path"] != ""], files, context)
 
 
 def _copy_table(table: Table, context: Context, copy: Path) -> None:

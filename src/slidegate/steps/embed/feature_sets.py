@@ -58,6 +58,7 @@ def distinct_sets(context: Context) -> list[FeatureSet]:
 
 def _feature_sets(context: Context) -> dict[str, FeatureSet]:
     study, workspace, variants = context.study, context.workspace, context.study.variants()
+    study.require_code(workspace.real.folder)
     if study.imports_features:
         return {n: imported_set(study, workspace, v.tiles.limit) for n, v in variants.items()}
 

@@ -23,8 +23,8 @@ def try_own_models(context: Context) -> None:
 
 
 def _try(job: tuple[Study, Variant, FeatureSet]) -> None:
-    from slidegate.models.classifier import Classifier  # Only the workers need torch.
-    from slidegate.models.interface import Blueprint
+    from slidegate.models.interface import Blueprint  # Only the workers need torch.
+    from slidegate.models.users import require_sound
 
     study, variant, features = job
     blueprint = Blueprint(
@@ -34,4 +34,4 @@ def _try(job: tuple[Study, Variant, FeatureSet]) -> None:
         context=variant.model.magnification == "both" and variant.tiles.context_ratio > 1,
         code=study.code[variant.model.name],
     )
-    Classifier(blueprint)
+    require_sound(blueprint)

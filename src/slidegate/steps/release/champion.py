@@ -14,7 +14,7 @@ from slidegate.evaluation.predictions import per_patient
 from slidegate.features.store import MISSING, OK
 from slidegate.inference.card import Card
 from slidegate.steps.context import Context
-from slidegate.steps.release.frozen import embed_for, fetched, score_frozen
+from slidegate.steps.release.frozen import cut_otherwise, embed_for, fetched, score_frozen
 from slidegate.steps.release.leaks import leaks_of
 from slidegate.steps.release.versions import require_whole_model
 from slidegate.steps.sweep.seen import completed, unchecked_ids
@@ -72,10 +72,12 @@ def score_champion(
                 )
             slides = score_frozen(folder, seen, _judged(study), context, name)
         fresh = per_patient(slides[slides["status"] == OK], card.decider).set_index("patient_id")
-        fresh = fresh[card.decider.headers].drop(
-            stored.of_other_files if card.imported else [], errors="ignore"
-        )
-        served = stored.patients.loc[stored.of_other_files if card.imported else []]
+        doubtful = stored.of_other_files if card.imported else []
+        if unlike := cut_otherwise(name, card.regions, _judged(study), study):
+            doubtful = list(stored.patients.index)
+            notes += [] if fresh.index.isin(doubtful).all() else unlike
+        fresh = fresh[card.decider.headers].drop(doubtful, errors="ignore")
+        served = stored.patients.loc[doubtful]
     except InputError as error:
         cause, served = str(error), stored.patients
 

@@ -17,7 +17,7 @@ from slidegate.inference.card import Card
 from slidegate.reports.comparison import CohortComparison
 from slidegate.reports.evaluation import MODEL, write_evaluation
 from slidegate.steps.context import Context
-from slidegate.steps.release.frozen import fetched, score_frozen
+from slidegate.steps.release.frozen import cut_otherwise, fetched, score_frozen
 from slidegate.steps.release.results import CohortEvaluation, Evaluation
 from slidegate.steps.sweep.ensembles import for_people
 from slidegate.steps.sweep.seen import completed, unchecked_ids
@@ -60,6 +60,7 @@ def evaluate(model: str | None, context: Context, *, trust_code: bool = False) -
         )
     warnings = [line for name, cohort in cohorts.items() for line in cohort.warnings(name)]
     warnings += unchecked_ids("The model", seen)
+    warnings += cut_otherwise("the model", card.regions, list(study.cohorts), study)
     if card.imported and seen.were_remade(slides):
         warnings.append(
             "The feature files that the model was trained on have been replaced. If the new ones "

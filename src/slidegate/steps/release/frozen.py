@@ -24,6 +24,7 @@ from slidegate.steps.embed.embed import index_features
 from slidegate.steps.embed.feature_sets import FeatureSet, imported_set
 from slidegate.steps.receipts import Receipt
 from slidegate.steps.sweep.ensembles import labelled_slides, with_bags
+from slidegate.study.cohort import RegionChoice
 from slidegate.study.schema import Study
 from slidegate.study.workspace import Workspace
 
@@ -91,6 +92,19 @@ def score_frozen(
     texts = dict.fromkeys(["slide_id", *card.decider.outputs], str)
     scores = pd.read_csv(path, dtype=texts, na_filter=False).set_index("slide_id")
     return slides.assign(seen=seen.covers(slides)).join(scores, on="slide_id")
+
+
+def cut_otherwise(
+    name: str, trained: RegionChoice | None, cohorts: list[str], study: Study
+) -> list[str]:
+    """Say which cohorts have outlines though the model of this name had none, or the reverse."""
+    ways = {True: "within outlines", False: "on whole slides"}
+    return [
+        f"{name.capitalize()} was trained {ways[bool(trained)]}, and is scored {ways[not trained]} "
+        f"in '{cohort}'. These results hold only for slides that are given to it in that way."
+        for cohort in cohorts
+        if bool(study.cohorts[cohort].regions) != bool(trained)
+    ]
 
 
 def _score(folder: Path, store: FeatureStore, slide_ids: list[str]) -> pd.DataFrame:

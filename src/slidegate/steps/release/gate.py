@@ -17,6 +17,7 @@ from slidegate.steps.context import Context
 from slidegate.steps.embed.classifier import TissueResult
 from slidegate.steps.release.champion import ChampionScores, score_champion
 from slidegate.steps.release.descriptions import MODEL_CARD
+from slidegate.steps.release.frozen import cut_otherwise
 from slidegate.steps.release.leaks import (
     copies_among_external,
     counted_twice,
@@ -132,4 +133,5 @@ def _verdict(
         strata=study.strata,
     )
     notes = [*verdict.notes, *leaks.notes, *pretraining_notes(candidate, slides), *champion.notes]
+    notes += cut_otherwise("the candidate", candidate.regions, study.named("external"), study)
     return verdict.model_copy(update={"notes": notes, "holds": holds})

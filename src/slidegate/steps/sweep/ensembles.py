@@ -16,6 +16,7 @@ from slidegate.steps import keys
 from slidegate.steps.context import Context
 from slidegate.steps.embed.feature_sets import FeatureSet, feature_sets
 from slidegate.steps.receipts import Digest, Inputs, Receipt
+from slidegate.study.cohort import RegionChoice
 from slidegate.study.schema import Study, stratum_column
 from slidegate.study.variants import FULL, Variant
 from slidegate.study.workspace import Workspace
@@ -37,6 +38,8 @@ class Ensemble:
     inputs: Inputs
     """The parts of its trials' keys."""
     digest: Digest
+    regions: RegionChoice | None = None
+    """How its model will use a new slide's outlines."""
 
     def faults(self, trial: Trial) -> list[str]:
         """Return why the trial has to be trained; nothing if it is finished and undamaged."""
@@ -51,7 +54,8 @@ class Ensemble:
         """From the weights themselves: training a trial twice need not give the same ones."""
         weights = [self.digest(trial.weights) for trial in self.trials]
         first = self.trials[0]
-        return keys.model(self.variant, first.scheme, weights, self.features.key, first.code)
+        carried = [part.model_dump() for part in (first.code, self.regions) if part]
+        return keys.model(self.variant, first.scheme, weights, self.features.key, carried)
 
     @property
     def point(self) -> str:
@@ -130,7 +134,9 @@ def _planned(context: Context) -> dict[str, Ensemble]:
         trials, parts = _trials(name, variant, features, folds, context)
         inputs = {part: key_of([each[part] for each in parts]) for part in parts[0]}
         digest = context.checksums.of_file
-        ensembles[name] = Ensemble(name, variant, features, slides, trials, inputs, digest)
+        ensembles[name] = Ensemble(
+            name, variant, features, slides, trials, inputs, digest, study.regions
+        )
     return ensembles
 
 

@@ -16,6 +16,7 @@ from slidegate.evaluation.attempts import Attempt, attempt_id, patients_of
 from slidegate.evaluation.history import History
 from slidegate.runtime.files import write_text
 from slidegate.steps.context import Context
+from slidegate.steps.data.outlines import outline_files
 from slidegate.steps.results import AuditResult, Sweep
 from slidegate.steps.sweep.ensembles import Ensemble
 from slidegate.steps.sweep.old_attempts import rebuilt_attempt, scored_by_first_release
@@ -28,6 +29,8 @@ _ABOUT_THE_VERDICT = {"verdict", "accepted"}
 def attempt_of(sweep: Sweep, candidate: Ensemble, context: Context) -> Attempt:
     """Describe the present attempt, as yet without a verdict."""
     study, slides = context.study, candidate.slides
+    drawn = {name: file.drawing for name, file in outline_files(context.workspace).items()}
+    slides = slides.assign(outline=slides["slide_id"].map(lambda name: drawn.get(name, "")))
     return Attempt(
         id=_new_id(),
         study=study.name,

@@ -30,7 +30,9 @@ def others_scores(ours: Mapping[str, Scores], context: Context) -> dict[str, dic
             facts = scored.slides.filter(regex="^(cohort$|patient_id$|slide_id$|true_|stratum_)")
             if len(slides := facts.join(answers, on="slide_id", how="inner")):
                 own = Scores(slides, per_patient(slides, decider), decider)
-                scores.setdefault(name, {})[cohort] = own
+                some, everyone = len(own.patients), len(scored.patients)
+                row = name + f" ({some:,} of {everyone:,} patients)" * (some < everyone)
+                scores.setdefault(row, {})[cohort] = own
     return scores
 
 

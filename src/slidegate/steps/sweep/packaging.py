@@ -13,14 +13,11 @@ from slidegate.inference.familiarity import Reference, fit_reference, summary_of
 from slidegate.inference.fingerprints import Fingerprints
 from slidegate.runtime.files import key_of, write_text
 from slidegate.steps.sweep.ensembles import Ensemble
-from slidegate.study.cohort import RegionChoice
 
 _REFERENCE_PATIENTS = 500
 
 
-def package(
-    ensemble: Ensemble, data_version: str, folder: Path, regions: RegionChoice | None = None
-) -> None:
+def package(ensemble: Ensemble, data_version: str, folder: Path) -> None:
     features, trials = ensemble.features, ensemble.trials
     members = [f"member-{number}.safetensors" for number in range(len(trials))]
     for trial, member in zip(trials, members, strict=True):
@@ -38,7 +35,7 @@ def package(
         imported_limit=features.limit,
         model=ensemble.variant.model,
         code=trials[0].code,
-        regions=regions,
+        regions=ensemble.regions,
         features=first.features,
         context=first.context,
         members=members,

@@ -83,7 +83,7 @@ def _stored_model(candidate: Ensemble, store: Store, run_id: str, context: Conte
         return uri
     keep_fingerprints(store, run_id, fingerprints(candidate))
     with tempfile.TemporaryDirectory(dir=context.workspace.state) as folder:
-        package(candidate, context.workspace.data_version(), Path(folder), context.study.regions)
+        package(candidate, context.workspace.data_version(), Path(folder))
         if uri:  # In place, since a registered version may point at it.
             store.write_model(uri, Path(folder))
         else:
