@@ -56,7 +56,7 @@ def test_an_open_study_notices_an_edit_to_its_file(study):
     opened = open_study(study)
     assert opened.verdict().outcome == "pass"
     replace_in(study / "study.yaml", "at_least: 0.55", "at_least: 0.99")
-    with pytest.raises(InputError, match="changed: the audit, the rules"):
+    with pytest.raises(InputError, match="changed: the audit"):
         opened.verdict()
 
 

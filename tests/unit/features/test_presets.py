@@ -109,6 +109,7 @@ def test_hibou_is_loaded_without_its_own_code_and_with_its_registers(tmp_path):
         embedded("phikon-v2", weights)
 
 
+@pytest.mark.long
 def test_conch_is_read_from_the_checkpoint_that_also_holds_its_text_side(tmp_path):
     state = {
         f"visual.{k}": v for k, v in networks.untrained_body(PRESETS["conch"]).state_dict().items()

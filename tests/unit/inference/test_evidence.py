@@ -1,16 +1,14 @@
-from typing import get_args
-
 import numpy as np
 import pytest
 import torch
 
 from slidegate.inference.evidence import bag_rows, tile_maps
 from slidegate.models.batch import Batch
-from slidegate.study.learning import Model
+from slidegate.study.learning import MODEL_NAMES
 from tests.support import bags
 
 CLASSES = {"idh": "mutant", "diagnosis": "astrocytoma_low"}
-NAMES = set(get_args(Model.model_fields["name"].annotation)) - {"constant"}
+NAMES = set(MODEL_NAMES) - {"constant"}
 ALONE = {"m3c2", "minet_max", "transmil"}
 
 

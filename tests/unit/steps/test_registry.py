@@ -78,21 +78,20 @@ class Lab:
 
 
 @pytest.fixture(scope="module")
-def empty(tmp_path_factory):
-    workspace = Workspace(tmp_path_factory.mktemp("empty"))
-    with open_store(STUDY, workspace) as store:
-        store.registry.versions()
-    return workspace.folder
-
-
-@pytest.fixture
-def lab(empty, tmp_path):
-    workspace = Workspace(shutil.copytree(empty, tmp_path / "study"))
+def with_a_champion(tmp_path_factory):
+    workspace = Workspace(tmp_path_factory.mktemp("first"))
     with open_store(STUDY, workspace) as store:
         lab = Lab(workspace, store)
         lab.judged()
         lab.promote()
-        yield lab
+    return workspace.folder
+
+
+@pytest.fixture
+def lab(with_a_champion, tmp_path):
+    workspace = Workspace(shutil.copytree(with_a_champion, tmp_path / "study"))
+    with open_store(STUDY, workspace) as store:
+        yield Lab(workspace, store)
 
 
 def history(version):

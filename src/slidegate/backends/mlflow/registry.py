@@ -24,6 +24,7 @@ _VERSIONS = "mlflow.modelVersions"
 class Registry:
     def __init__(self, client: Any, name: str) -> None:
         self._client, self.name = client, name
+        self._is_created = False
 
     def uri(self, number: int) -> str:
         return f"models:/{self.name}/{number}"
@@ -44,12 +45,15 @@ class Registry:
         return sorted(versions, key=lambda version: -version.number)
 
     def champion(self) -> Version | None:
-        aliases = self._client.get_registered_model(self.name).aliases if self._exists() else {}
-        if CHAMPION not in aliases:
-            return None
-        return next(
-            version for version in self.versions() if version.number == int(aliases[CHAMPION])
-        )
+        return self.state()[1]
+
+    def state(self) -> tuple[list[Version], Version | None, dict[str, str]]:
+        """Return the versions, the champion among them, and the registered model's tags."""
+        if not self._exists():
+            return [], None, {}
+        model, versions = self._client.get_registered_model(self.name), self.versions()
+        number = int(model.aliases.get(CHAMPION, 0))
+        return versions, next((v for v in versions if v.number == number), None), dict(model.tags)
 
     def champion_uri(self) -> str:
         if (champion := self.champion()) is None:
@@ -139,7 +143,9 @@ class Registry:
                 raise
 
     def _exists(self) -> bool:
-        return bool(self._client.search_registered_models(f"name = '{self.name}'"))
+        query = f"name = '{self.name}'"
+        self._is_created = self._is_created or bool(self._client.search_registered_models(query))
+        return self._is_created
 
 
 def _stored_model(source: str) -> str:

@@ -56,12 +56,9 @@ class Store:
 
     def tracked(self) -> Tracked:
         """The study's sweeps, versions and champion, as they are now."""
-        return Tracked(
-            sweeps=self._search(SWEEP, ViewType.ALL),
-            versions=self.registry.versions(),
-            champion=self.registry.champion(),
-            tags=self.registry.model_tags(),
-        )
+        versions, champion, tags = self.registry.state()
+        sweeps = self._search(SWEEP, ViewType.ALL)
+        return Tracked(sweeps=sweeps, versions=versions, champion=champion, tags=tags)
 
     def _search(self, tags: Mapping[str, str], view: int) -> list[Run]:
         if (experiment := self._client.get_experiment_by_name(self.name)) is None:

@@ -64,8 +64,9 @@ def promote(
         with changing_champion(store) as make:
             chosen = _chosen(store, study, version, run)
             tags = chosen.tags if chosen else run.tags if run else {}
-            previous = store.tracked().champion
-            objection = _objection(chosen, tags, store.tracked(), now, bool(reason))
+            tracked = store.tracked()
+            previous = tracked.champion
+            objection = _objection(chosen, tags, tracked, now, bool(reason))
             if objection and not force:
                 raise NotPassedError(objection)
             if chosen is None:
@@ -73,7 +74,7 @@ def promote(
                 chosen = record_version(store, run.id)
             if is_new := not previous or previous.number != chosen.number:
                 _require_usable(chosen, store, workspace)
-                make(promotion(chosen, store.tracked(), reason, objection))
+                make(promotion(chosen, tracked, reason, objection))
         if reason and not objection and tags.get(HOLDS, NONE) != NONE:
             Ledger(store, None if submitted else workspace.attempts).accept(
                 tags[ATTEMPT_ID], reason
