@@ -33,6 +33,7 @@ ANYWHERE = """\
 -m benchmarks.multi_attention accuracy {data}/mil-benchmarks
 -m benchmarks.multi_attention speed
 examples/mnist_bags.py {data}/mil-benchmarks/mnist_5k.csv.gz
+-m benchmarks.own_parts
 -m benchmarks.calibration
 -m benchmarks.gate
 -m benchmarks.challenge

@@ -23,6 +23,7 @@ from slidegate.steps.demands import Demand
 from slidegate.steps.table import STEPS, all_steps
 from slidegate.study.cluster import load_cluster
 from slidegate.study.loading import load_study
+from slidegate.study.running_code import class_of
 from slidegate.study.setup import PRESETS
 from slidegate.study.workspace import Workspace
 from slidegate_pipelines.study import study_pipeline
@@ -221,3 +222,20 @@ def test_a_job_ends_when_its_pod_is_killed(runs):
         wait_until(workspace.log.exists, driver)
         pod.release()
         assert driver.wait(30) != 0
+
+
+def test_a_users_class_and_other_tables_travel_with_the_study(tmp_path):
+    write_text(tmp_path / "own.py", "class Own:\n    width = 3\n")
+    own = ["model.name=own.py:Own", "split.table=a/labels.csv", "predictions.x=b/labels.csv"]
+    submission, tables = prepared(tmp_path, *own, "cohorts.ours.regions=/studies/outlines")
+    (tmp_path / "own.py").unlink()
+    received = Submission.model_validate_json(submission.model_dump_json()).study
+    assert class_of(received.code["own.py:Own"]).width == 3
+    assert [tables[table.path].parent.name for table in received.other_tables.values()] == [
+        "a",
+        "b",
+    ]
+    with pytest.raises(InputError, match="there is no file"):
+        prepared(tmp_path, *own)
+    with pytest.raises(InputError, match=r"regions\.path is .*which the cluster cannot see"):
+        prepared(tmp_path, "cohorts.ours.regions=outlines")
