@@ -60,7 +60,7 @@ class KnownSlides:
         """
         arrays = bag.arrays()
         mean = _features(arrays, _TILES_IN_A_MEAN).mean(axis=0) * self._scale
-        remoteness = self._squares - 2 * self._means @ mean
+        remoteness = self._squares - self._means @ (2 * mean)
         remoteness[list(but_for)] = np.inf
         count = min(_NEIGHBOURS, len(remoteness) - len(but_for))
         nearest = np.argpartition(remoteness, range(count))[:count]

@@ -41,7 +41,7 @@ def vouch_for(text: str, context: Context) -> None:
 def refuse_edited_splits(context: Context) -> None:
     """The step would replace the file, and with it what a person meant the split to be."""
     workspace = context.workspace.real
-    if not (path := context.workspace.splits).exists():
+    if not (path := context.workspace.splits).exists() or not path.stat().st_size:
         return
     md5, restored = file_digest(path, "md5"), workspace.restored / path.name
     is_ours = (

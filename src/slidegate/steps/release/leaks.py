@@ -14,7 +14,7 @@ from slidegate.features.copies import KnownSlides
 from slidegate.features.presets import PRETRAINED_ON, usual_name
 from slidegate.features.store import OK, Extraction, FeatureStore
 from slidegate.inference.fingerprints import Fingerprints
-from slidegate.runtime.files import key_of, write_text
+from slidegate.runtime.files import write_text
 from slidegate.steps import keys
 from slidegate.steps.context import Context
 from slidegate.steps.embed.classifier import PATCH_LIST
@@ -42,7 +42,7 @@ def copies_among_external(candidate: Ensemble, context: Context) -> dict[str, st
     if not is_external.any():
         return {}
     inputs = keys.copies(candidate.features.key, usable[~is_external], usable[is_external])
-    path = context.workspace.frozen_scores / key_of(inputs) / "copies.json"
+    path = context.workspace.state / "copies" / "copies.json"
     receipt = Receipt(path.with_name("receipt.json"), path.parent)
     if receipt.objections(inputs):
         internal, external = (usable.loc[rows, "slide_id"] for rows in (~is_external, is_external))
