@@ -14,7 +14,7 @@ from slidegate.evaluation.metrics import Scored, metric
 from slidegate.evaluation.operating_point import OTHER_RATE, OperatingPoint
 from slidegate.evaluation.predictions import Decider, truth_column
 from slidegate.evaluation.verdict import Outcome, RuleResult
-from slidegate.study.rules import MIN_PATIENTS, Rule
+from slidegate.study.rules import Rule, too_few
 
 TOLERANCE = 0.01
 """How far the candidate's estimate may fall short of the champion's."""
@@ -79,8 +79,8 @@ def judge_difference(
     if round(gain, 9) < -TOLERANCE:
         outcome = "fail"
         reason = f"the estimate must be −{TOLERANCE:g} or more; the margin is only for its bound"
-    elif (fewest := support(rule, ours, classes)) < MIN_PATIENTS:
-        reason = f"a class that it needs has {fewest} of the {MIN_PATIENTS} patients required"
+    elif scarce := too_few(support(rule, ours, classes)):
+        reason = scarce
     elif limit < -rule.margin:
         reason = "these patients cannot rule out that it is worse by more than the margin"
     else:

@@ -14,7 +14,7 @@ from slidegate.evaluation.metrics import Floats, Scored, metric
 from slidegate.evaluation.predictions import Decider, per_patient, truth_column
 from slidegate.evaluation.shortcuts import shortcuts
 from slidegate.evaluation.verdict import CohortResult, Outcome, RuleResult, Verdict
-from slidegate.study.rules import MIN_PATIENTS, Rule
+from slidegate.study.rules import Rule, too_few
 
 
 def judge(
@@ -129,8 +129,8 @@ def judge_rule(
     limit, fewest = bound(rule.metric, scored, target, alpha=alpha), support(rule, scored, classes)
     if not rule.allows(estimate):
         outcome, reason = "fail", "the estimate misses the limit"
-    elif fewest < MIN_PATIENTS:
-        reason = f"a class that it needs has {fewest} of the {MIN_PATIENTS} patients required"
+    elif scarce := too_few(fewest):
+        reason = scarce
     elif not rule.allows(limit):
         reason = "the estimate meets the limit, its bound does not"
     else:

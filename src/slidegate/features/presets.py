@@ -1,6 +1,7 @@
 """The built-in encoders, and what is known of encoders by name."""
 
 import re
+from functools import cache
 from typing import Any, Literal
 
 from slidegate.study.base import Section
@@ -132,6 +133,7 @@ PRETRAINED_ON = {
 """The public collections whose slides an encoder saw, without their labels."""
 
 
+@cache  # It is asked for each imported file.
 def usual_name(name: str) -> str:
     """Return one name for an encoder, whichever tool or repository it is named after."""
     # Older releases of STAMP add a hash of their own code.

@@ -175,13 +175,12 @@ class OpenModel:
         if options.regions and not found:
             raise InputError(f"No file in {options.regions} is named after one of the slides.")
         if options.all_tissue:
-            return {
-                name: self.card.outline(found[name]) if name in found else None for name in paths
-            }
-        lacking = (
-            OutlineFile(None, RegionChoice()) if options.regions and not self.card.regions else None
-        )
-        return {name: self.card.outline(found.get(name)) or lacking for name in paths}
+            otherwise = None
+        elif options.regions and not self.card.regions:
+            otherwise = OutlineFile(None, RegionChoice())
+        else:
+            otherwise = self.card.outline(None)
+        return {n: self.card.outline(found[n]) if n in found else otherwise for n in paths}
 
     def _row(
         self,

@@ -38,8 +38,8 @@ def predictions(context: Context, level: Literal["patient", "slide"]) -> pd.Data
     """Every variant's, for the internal test patients and the external cohorts."""
     if level not in ("patient", "slide"):
         raise InputError(f"The level is 'patient' or 'slide', not '{level}'.")
-    study = context.study
-    ensembles = [chosen(context)[name] for name in Sweep.read(context.workspace).models]
+    study, variants = context.study, chosen(context)
+    ensembles = [variants[name] for name in Sweep.read(context.workspace).models]
     if lacking := lacking_scores(ensembles, study):
         raise InputError(f"The scores of {lacking[0].name} are damaged. Run 'compare' again.")
     scores = {e.name: scores_of(e, study.named("external")) for e in ensembles}

@@ -22,6 +22,12 @@ _REFUSED = {
 }
 
 
+def too_few(patients: int) -> str:
+    """Return why a rule's smallest class of this many patients is no evidence, or ""."""
+    reason = f"a class that it needs has {patients} of the {MIN_PATIENTS} patients required"
+    return reason if patients < MIN_PATIENTS else ""
+
+
 class Rule(Section):
     """A limit that one metric of one task must meet on an external cohort."""
 

@@ -56,8 +56,7 @@ def adopt_first_split(context: Context) -> None:
 
 def _slides_with_files(context: Context) -> pd.DataFrame:
     workspace = context.workspace
-    slides = load_csv(workspace.labels).join(
-        load_csv(workspace.attributes).filter(regex="^stratum_")
-    )
+    strata = load_csv(workspace.attributes).filter(regex="^stratum_")
+    slides = load_csv(workspace.labels).join(strata)
     slides["hospital"] = slides[stratum_column("hospital")]
     return slides[slides["slide_id"].isin(load_csv(workspace.manifest)["slide_id"])]
